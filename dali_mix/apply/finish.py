@@ -1,0 +1,130 @@
+"""The last pass over the pixels: normalise, mask, mix, lay out and cast."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import torch
+
+from dali_mix import checks
+from dali_mix.apply.images import is_planar
+from dali_mix.runtime import Backend
+from dali_mix.runtime.source import Kernel, struct
+
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
+LAYER = struct("finish.cu", "Layer")
+FLOAT_TYPES = {torch.float32: "float", torch.float16: "Half", torch.bfloat16: "BFloat"}
+INPUT_TYPES = {torch.uint8: "u8", **FLOAT_TYPES}
+
+_CPU_RUN, _CPU_RUNS_PER_BLOCK = 32, 2048
+_GPU_STORE_BYTES, _GPU_RUNS_PER_BLOCK = 16, 256
+_MOST_RUNS = 2**31 - 1
+
+PerChannel = float | Sequence[float]
+
+
+@dataclass(frozen=True)
+class Format:
+    """What the finished images look like. `mean` and `std` are in 0..1 units."""
+
+    mean: PerChannel = IMAGENET_MEAN
+    std: PerChannel = IMAGENET_STD
+    dtype: torch.dtype = torch.float32
+    channels_last: bool = False
+
+    def __post_init__(self) -> None:
+        checks.one_of("dtype", self.dtype, FLOAT_TYPES)
+        mean = checks.per_channel("mean (in 0..1 units)", self.mean, -1, 1)
+        std = checks.per_channel("std (in 0..1 units)", self.std, 1e-6, 2)
+        object.__setattr__(self, "mean", mean)
+        object.__setattr__(self, "std", std)
+
+
+@lru_cache(64)
+def _normalisation(
+    form: Format, channels: int, white: float
+) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """The scale and shift that normalise values in 0..`white`."""
+    mean, std = np.array(form.mean), np.array(form.std)
+    if channels == 1:
+        if form.mean == IMAGENET_MEAN and form.std == IMAGENET_STD:
+            mean, std = np.full(3, mean.mean()), np.full(3, std.mean())
+        elif np.ptp(mean) or np.ptp(std):
+            raise ValueError(
+                f"expected one mean and one std for images with 1 channel, "
+                f"got mean={form.mean} and std={form.std}"
+            )
+    return tuple(1 / (white * std)), tuple(-mean / std)
+
+
+def finish_kernel(
+    source: torch.dtype, planar: bool, channels: int, layers: int, form: Format, simd: bool
+) -> Kernel:
+    defines: dict[str, str | int] = {
+        "In": INPUT_TYPES[source],
+        "Out": FLOAT_TYPES[form.dtype],
+        "CHANNELS": channels,
+        "IN_PLANAR": int(planar),
+        "OUT_PLANAR": int(channels > 1 and not form.channels_last),
+        "LAYERS": layers,
+        "RUN": _CPU_RUN if simd else _GPU_STORE_BYTES // form.dtype.itemsize,
+    }
+    return Kernel("finish", defines=tuple(defines.items()))
+
+
+def finish(
+    backend: Backend,
+    images: torch.Tensor,
+    form: Format,
+    *,
+    layers: np.ndarray | None = None,
+    mixes: np.ndarray | None = None,
+    masks: np.ndarray | None = None,
+    masks_before_mix: int = 0,
+    normalized: bool = False,
+) -> torch.Tensor:
+    """Turn a contiguous or channels-last (B, C, H, W) batch into a new training tensor.
+
+    With `layers`, each result is the weighted sum of a row of images like those in `images`.
+    Float input is in 0..1, unless it is `normalized` already.
+    """
+    count, channels, height, width = images.shape
+    count, depth = (count, 0) if layers is None else layers.shape
+    raw_scale, raw_shift = _normalisation(form, channels, 255)
+    if images.dtype == torch.uint8:
+        scale, shift = raw_scale, raw_shift
+    else:
+        scale, shift = ((1, 1, 1), (0, 0, 0)) if normalized else _normalisation(form, channels, 1)
+
+    kernel = finish_kernel(images.dtype, is_planar(images), channels, depth, form, backend.simd)
+    runs = count * height * -(-width // int(dict(kernel.defines)["RUN"]))
+    if runs > _MOST_RUNS:
+        raise ValueError(f"expected a batch of under 2^31 pixels, got {count}×{height}×{width}")
+    if form.channels_last:
+        result = backend.empty((count, height, width, channels), form.dtype).permute(0, 3, 1, 2)
+    else:
+        result = backend.empty((count, channels, height, width), form.dtype)
+    runs_per_block = _CPU_RUNS_PER_BLOCK if backend.simd else _GPU_RUNS_PER_BLOCK
+    backend.launch(
+        kernel,
+        -(-runs // runs_per_block),
+        result.numel(),
+        images=images,
+        layers=layers,
+        mixes=mixes,
+        masks=masks,
+        result=result,
+        count=count,
+        height=height,
+        width=width,
+        runs_per_block=runs_per_block,
+        mask_count=0 if masks is None else masks.shape[1],
+        masks_before_mix=masks_before_mix,
+        scale=scale,
+        shift=shift,
+        raw_scale=raw_scale,
+        raw_shift=raw_shift,
+    )
+    return result

@@ -1,0 +1,82 @@
+// Small pieces that several kernels use.
+
+typedef unsigned char u8;
+typedef unsigned int u32;
+typedef long long i64;
+typedef unsigned long long u64;
+
+enum Filter { NEAREST, BILINEAR, BICUBIC };
+
+INLINE int clamp(int value, int low, int high) { return min(max(value, low), high); }
+
+// Mirrors an index into [0, size) without repeating the edge.
+INLINE int reflect(int index, int size) {
+  if (size == 1) return 0;
+  const int folded = (index < 0 ? -index : index) % (2 * size - 2);
+  return folded < size ? folded : 2 * size - 2 - folded;
+}
+
+INLINE u32 scramble(u32 bits) {
+  bits = (bits ^ bits >> 16) * 0x7FEB352Du;
+  bits = (bits ^ bits >> 15) * 0x846CA68Bu;
+  return bits ^ bits >> 16;
+}
+
+// Counter-based randomness: the same bits whichever thread or device asks.
+INLINE u32 random_bits(u64 key, u32 counter) {
+  return scramble(scramble(counter + u32(key)) ^ u32(key >> 32));
+}
+
+// Strictly between 0 and 1.
+INLINE float unit_interval(u32 bits) { return (int(bits >> 9) + 0.5f) * (1.0f / 8388608); }
+
+// Visits a rectangle with the whole block: neighbouring threads take neighbouring columns.
+template <class Visit>
+INLINE void for_each(int rows, int columns, Visit visit) {
+  for (int y = threadIdx.x / LANES; y < rows; y += BLOCK / LANES)
+    for (int x = threadIdx.x % LANES; x < columns; x += LANES) visit(y, x);
+}
+
+// N floats with element-wise arithmetic. A CPU holds them in one vector, so N is a power of two.
+#ifdef VECTOR_EXTENSIONS
+template <class T, int N> struct VectorOf { typedef T Type __attribute__((vector_size(N * sizeof(T)))); };
+template <int N> using Floats = typename VectorOf<float, N>::Type;
+#else
+template <int N>
+struct Floats {
+  float values[N];
+
+  __device__ float& operator[](int i) { return values[i]; }
+  __device__ float operator[](int i) const { return values[i]; }
+  __device__ Floats operator+(Floats other) const {
+    UNROLL for (int i = 0; i < N; ++i) other[i] += values[i];
+    return other;
+  }
+  __device__ Floats operator-(Floats other) const {
+    UNROLL for (int i = 0; i < N; ++i) other[i] = values[i] - other[i];
+    return other;
+  }
+  __device__ Floats operator*(float factor) const {
+    Floats result;
+    UNROLL for (int i = 0; i < N; ++i) result[i] = values[i] * factor;
+    return result;
+  }
+};
+#endif
+
+template <int N>
+INLINE Floats<N> floats_at(const float* address) {
+  Floats<N> result;
+  UNROLL for (int i = 0; i < N; ++i) result[i] = address[i];
+  return result;
+}
+
+template <int N>
+INLINE Floats<N> floats_at(const u8* address) {
+  float values[N];
+  UNROLL for (int i = 0; i < N; ++i) values[i] = byte_to_float(address[i]);
+  return floats_at<N>(values);
+}
+
+// A pixel as Floats. On a CPU the fourth value is the next pixel's, and is ignored.
+template <int C> constexpr int PIXEL_SPAN = SIMD && C == 3 ? 4 : C;

@@ -1,0 +1,231 @@
+// Pads, crops, resizes and flips decoded images of any size. Built for one CHANNELS.
+// Resizing uses Pillow's antialiased filters, down the columns first and then along the row.
+// A block writes a band of one result's rows.
+
+struct Window {
+  int box[4];       // top, left, bottom, right in the source; may overhang it
+  float origin[2];  // the result's top-left corner (y, x), from the box's corner
+  float scale[2];   // source pixels for each result pixel
+  int filter;
+  int flip;
+  int reflects;     // overhang mirrors the source, or else shows the fill
+  u8 fill[3];
+};
+
+struct Gather {
+  Window window;
+  const u8* source;
+  u8* result;
+  int source_size[2];
+  int content_size[2];  // the window's share of the result, from its top-left; the rest is black
+  int result_size[2];
+};
+
+struct GatherArguments {
+  const Gather* jobs;
+  int bands;
+};
+
+constexpr int LINE = 3072;      // floats of one filtered source row in shared memory
+constexpr int WEIGHTS = 3072;
+constexpr int TILE = 512;       // result columns at a time, at most
+constexpr int MOST_TAPS = 500;  // wider filters skip source pixels evenly
+constexpr int SPAN = PIXEL_SPAN<CHANNELS>;
+
+// One direction of a window, in units of `step` source pixels.
+struct Axis {
+  int start, size, step, filter, taps;
+  float origin, scale, stretch, support;
+};
+
+INLINE Axis axis_of(const Window& window, int dimension) {
+  Axis axis;
+  const float radius = window.filter == BICUBIC ? 2 : 1;
+  axis.filter = window.filter;
+  axis.step = int(2 * radius * window.scale[dimension] / MOST_TAPS) + 1;
+  axis.start = window.box[dimension];
+  axis.size = (window.box[dimension + 2] - axis.start + axis.step - 1) / axis.step;
+  axis.origin = window.origin[dimension] / axis.step;
+  axis.scale = window.scale[dimension] / axis.step;
+  axis.stretch = axis.scale > 1 ? axis.scale : 1;
+  axis.support = radius * axis.stretch;
+  axis.taps = int(ceilf(2 * axis.support));
+  return axis;
+}
+
+INLINE float center_of(const Axis& axis, int index) {
+  return axis.origin + (index + 0.5f) * axis.scale;
+}
+
+INLINE int first_tap(const Axis& axis, int index) {
+  return clamp(int(floorf(center_of(axis, index) - axis.support + 0.5f)), 0, axis.size - 1);
+}
+
+// Not yet normalised; zero past the box's edge.
+INLINE float tap_weight(const Axis& axis, int index, int position) {
+  const float d = fabsf(position + 0.5f - center_of(axis, index)) / axis.stretch;
+  const float tent = d < 1 ? 1 - d : 0;
+  const float cubic = d < 1 ? (1.5f * d - 2.5f) * d * d + 1
+                            : d < 2 ? ((2.5f - 0.5f * d) * d - 4) * d + 2 : 0;
+  return position >= axis.size ? 0 : axis.filter == BICUBIC ? cubic : tent;
+}
+
+// The source's row or column for a place in the box, or -1 where the fill shows.
+INLINE int locate(const Gather& job, int dimension, int position) {
+  const int size = job.source_size[dimension];
+  if (u32(position) < u32(size)) return position;
+  return job.window.reflects ? reflect(position, size) : -1;
+}
+
+INLINE u8 value_at(const Gather& job, int y, int x, int c) {
+  if ((y | x) < 0) return job.window.fill[c];
+  return job.source[(i64(y) * job.source_size[1] + x) * CHANNELS + c];
+}
+
+INLINE u8* result_at(const Gather& job, int y, int x) {
+  return job.result + (i64(y) * job.result_size[1] + x) * CHANNELS;
+}
+
+INLINE int nearest(const Gather& job, int dimension, int index) {
+  const Window& window = job.window;
+  const int offset = int(window.origin[dimension] + (index + 0.5f) * window.scale[dimension]);
+  return locate(job, dimension, min(window.box[dimension] + offset, window.box[dimension + 2] - 1));
+}
+
+INLINE void pick_nearest(const Gather& job, int top, int bottom, int* columns) {
+  const int width = job.content_size[1];
+  for (int left = 0; left < width; left += TILE) {
+    const int count = min(TILE, width - left);
+    __syncthreads();
+    for (int x = threadIdx.x; x < count; x += BLOCK)
+      columns[x] = nearest(job, 1, job.window.flip ? width - 1 - left - x : left + x);
+    __syncthreads();
+    for (int y = top + threadIdx.x / LANES; y < bottom; y += BLOCK / LANES) {
+      const int row = nearest(job, 0, y);
+      u8* result = result_at(job, y, left);
+      for (int x = threadIdx.x % LANES; x < count; x += LANES)
+        UNROLL for (int c = 0; c < CHANNELS; ++c)
+          result[x * CHANNELS + c] = value_at(job, row, columns[x], c);
+    }
+  }
+}
+
+// Filters source columns [first, first + count) down to result row y. Each thread owns the same
+// entries of `line` for every tap, so no barrier is needed between taps.
+INLINE void filter_columns(const Gather& job, const Axis& down, const Axis& across, int y,
+                           int first, int count, float* __restrict__ line) {
+  const int top = first_tap(down, y), left = across.start + first * across.step;
+  const int values = count * CHANNELS;
+  // Values in [low, high) lie side by side in the source.
+  const int low = across.step == 1 ? clamp(-left, 0, count) * CHANNELS : 0;
+  const int high = across.step == 1 ? clamp(job.source_size[1] - left, 0, count) * CHANNELS : 0;
+  const auto owned_from = [](int index) { return index + (threadIdx.x + BLOCK - index % BLOCK) % BLOCK; };
+  float total = 0;
+  for (int tap = 0; tap < down.taps; ++tap) total += tap_weight(down, y, top + tap);
+  for (int i = threadIdx.x; i < values; i += BLOCK) line[i] = 0;
+  for (int tap = 0; tap < down.taps; ++tap) {
+    const float weight = tap_weight(down, y, top + tap) / total;
+    if (weight == 0) continue;
+    const int row = locate(job, 0, down.start + (top + tap) * down.step);
+    const auto add_one_by_one = [&](int from, int to) {
+      for (int i = owned_from(from); i < to; i += BLOCK) {
+        const int column = locate(job, 1, left + i / CHANNELS * across.step);
+        line[i] = multiply_add(value_at(job, row, column, i % CHANNELS), weight, line[i]);
+      }
+    };
+    if (row < 0 || high <= low) {
+      add_one_by_one(0, values);
+      continue;
+    }
+    const u8* __restrict__ source = job.source + (i64(row) * job.source_size[1] + left) * CHANNELS;
+    add_one_by_one(0, low);
+    for (int i = owned_from(low); i < high; i += BLOCK)
+      line[i] = multiply_add(byte_to_float(source[i]), weight, line[i]);
+    add_one_by_one(high, values);
+  }
+}
+
+struct Tile {
+  float line[LINE + SPAN];
+  float weights[WEIGHTS];  // tap-major, so that neighbouring threads read neighbouring words
+  float sums[SIMD ? TILE * CHANNELS + SPAN : 1];
+  int firsts[TILE];
+};
+
+// TAPS is the tap count where that is small and common, so that the loop unrolls, or else 0.
+template <int TAPS>
+INLINE void filter_row(Tile& tile, int count, int taps, u8* __restrict__ result) {
+  const auto to_byte = [](float value) { return u8(clamp(int(value + 0.5f), 0, 255)); };
+  for (int x = threadIdx.x; x < count; x += BLOCK) {
+    const float* pixels = tile.line + tile.firsts[x];
+    Floats<SPAN> sum{};
+    for (int tap = 0; tap < (TAPS ? TAPS : taps); ++tap)
+      sum = sum + floats_at<SPAN>(pixels + tap * CHANNELS) * tile.weights[tap * count + x];
+    if (SIMD) {
+      for (int c = 0; c < SPAN; ++c) tile.sums[x * CHANNELS + c] = sum[c];
+    } else {
+      UNROLL for (int c = 0; c < CHANNELS; ++c) result[x * CHANNELS + c] = to_byte(sum[c]);
+    }
+  }
+  if (SIMD)
+    for (int i = 0; i < count * CHANNELS; ++i) result[i] = to_byte(tile.sums[i]);
+}
+
+INLINE void resize(const Gather& job, int top, int bottom, Tile& tile) {
+  const Axis down = axis_of(job.window, 0), across = axis_of(job.window, 1);
+  const int width = job.content_size[1], taps = across.taps;
+  const int fit = int((LINE / CHANNELS - taps - 2) / across.stretch);
+  const int most = clamp(min(fit, WEIGHTS / taps), 1, TILE);
+  for (int left = 0; left < width; left += most) {
+    const int count = min(most, width - left);
+    const int lowest = job.window.flip ? width - left - count : left;
+    const int first = first_tap(across, lowest);
+    const int reach = first_tap(across, lowest + count - 1) + taps - first;
+    const int inside = min(reach, across.size - first);
+    for (int x = threadIdx.x; x < count; x += BLOCK) {
+      const int index = job.window.flip ? lowest + count - 1 - x : lowest + x;
+      const int start = first_tap(across, index);
+      float total = 0;
+      for (int tap = 0; tap < taps; ++tap)
+        total += tile.weights[tap * count + x] = tap_weight(across, index, start + tap);
+      for (int tap = 0; tap < taps; ++tap) tile.weights[tap * count + x] /= total;
+      tile.firsts[x] = (start - first) * CHANNELS;
+    }
+    // Taps past the box have no weight, but must not meet a NaN.
+    for (int i = inside * CHANNELS + threadIdx.x; i < reach * CHANNELS + SPAN; i += BLOCK)
+      tile.line[i] = 0;
+    for (int y = top; y < bottom; ++y) {
+      filter_columns(job, down, across, y, first, inside, tile.line);
+      __syncthreads();
+      u8* result = result_at(job, y, left);
+      if (taps == 2) filter_row<2>(tile, count, taps, result);
+      else if (taps == 3) filter_row<3>(tile, count, taps, result);
+      else if (taps == 4) filter_row<4>(tile, count, taps, result);
+      else filter_row<0>(tile, count, taps, result);
+      __syncthreads();
+    }
+  }
+}
+
+KERNEL gather(const GatherArguments a) {
+  __shared__ Tile tile;
+  const Gather job = a.jobs[blockIdx.x / a.bands];
+  const Window& window = job.window;
+  const int rows = (job.result_size[0] + a.bands - 1) / a.bands;
+  const int top = blockIdx.x % a.bands * rows, bottom = min(top + rows, job.result_size[0]);
+  const int height = job.content_size[0], width = job.content_size[1];
+
+  if (bottom > height || width < job.result_size[1]) {
+    for_each(bottom - top, job.result_size[1] * CHANNELS, [&](int y, int i) {
+      if (top + y >= height || i >= width * CHANNELS) result_at(job, top + y, 0)[i] = 0;
+    });
+  }
+  const bool unscaled = window.scale[0] == 1 && window.scale[1] == 1 &&
+                        window.origin[0] == int(window.origin[0]) &&
+                        window.origin[1] == int(window.origin[1]);
+  if (unscaled || window.filter == NEAREST) {
+    pick_nearest(job, top, min(bottom, height), tile.firsts);
+  } else {
+    resize(job, top, min(bottom, height), tile);
+  }
+}

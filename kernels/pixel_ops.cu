@@ -1,0 +1,342 @@
+// Runs each image's own chain of uint8 ops, with Pillow's arithmetic. Built for one CHANNELS.
+// A block takes one image through its whole chain, so a batch needs one launch whatever its ops.
+
+enum OpCode {
+  SKIP,
+  INVERT, SOLARIZE, SOLARIZE_ADD, POSTERIZE, BRIGHTNESS, CONTRAST, AUTO_CONTRAST, EQUALIZE,
+  COLOR, HUE, PAINT, PAIR,
+  SHARPNESS, AFFINE, BLUR, PATCH_SHUFFLE
+};
+
+struct Op {
+  int code;
+  int box[4];     // top, left, bottom, right: the part treated as the image; clipped to it
+  float value;    // the threshold, addend, bits, factor, hue shift or sigma
+  int option;     // the filter, the blur's radius, the patch's side or the partner's chain
+  u8 fill[3];
+  i64 matrix[6];  // (x, y, 1) to the source's (x, y), with 32 fractional bits
+  u64 key;
+};
+
+struct Chain {
+  const u8* source;
+  u8* result;     // interleaved; readable for 16 bytes past its end
+  u8* spare;      // as large as the result
+  int size[2];
+};
+
+struct PixelOpsArguments {
+  const Chain* chains;
+  const Op* ops;
+  int depth;
+  int planar;     // the sources' layout
+};
+
+constexpr int MOST_BLUR_RADIUS = 127;
+
+struct View {
+  u8* pixels;
+  int pitch, height, width;
+
+  __device__ u8* at(int y, int x) const { return pixels + i64(y) * pitch + x * CHANNELS; }
+};
+
+struct Tables {
+  u32 histogram[CHANNELS][256];
+  u8 lookup[CHANNELS][256];
+  float weights[MOST_BLUR_RADIUS + 1];
+  u64 total;
+};
+
+INLINE u8 blend(float base, float value, float factor) {
+  const float mixed = base + factor * (value - base);
+  return int(mixed < 0 ? 0 : mixed > 255 ? 255 : mixed);
+}
+
+INLINE int luma(const u8* pixel) {
+  if (CHANNELS == 1) return pixel[0];
+  return (19595 * pixel[0] + 38470 * pixel[1] + 7471 * pixel[2] + 32768) >> 16;
+}
+
+INLINE u8 source_value(const Chain& chain, bool planar, i64 pixel, int c) {
+  return chain.source[planar ? c * i64(chain.size[0]) * chain.size[1] + pixel : pixel * CHANNELS + c];
+}
+
+INLINE void copy_view(View from, View to) {
+  for_each(to.height, to.width * CHANNELS, [=](int y, int i) { to.at(y, 0)[i] = from.at(y, 0)[i]; });
+}
+
+// ---- Ops that map each value through a table ----
+
+INLINE void count_values(View image, Tables& tables) {
+  for (int i = threadIdx.x; i < CHANNELS * 256; i += BLOCK) tables.histogram[i / 256][i % 256] = 0;
+  __syncthreads();
+  for_each(image.height, image.width, [&](int y, int x) {
+    UNROLL for (int c = 0; c < CHANNELS; ++c) atomicAdd(&tables.histogram[c][image.at(y, x)[c]], 1u);
+  });
+  __syncthreads();
+}
+
+INLINE int mean_luma(View image, Tables& tables) {
+  if (threadIdx.x == 0) tables.total = 0;
+  __syncthreads();
+  u64 sum = 0;
+  for_each(image.height, image.width, [&](int y, int x) { sum += luma(image.at(y, x)); });
+  atomicAdd(&tables.total, sum);
+  __syncthreads();
+  const u64 count = u64(image.height) * image.width;
+  return (2 * tables.total + count) / (2 * count);
+}
+
+INLINE void tabulate_histogram_op(int code, View image, const u32* histogram, u8* lookup) {
+  int low = 0, high = 255;
+  while (!histogram[low]) ++low;
+  while (!histogram[high]) --high;
+  if (code == AUTO_CONTRAST) {
+    const double scale = 255.0 / max(high - low, 1);
+    for (int v = threadIdx.x % LANES; v < 256; v += LANES)
+      lookup[v] = high == low ? v : clamp(int(v * scale - low * scale), 0, 255);
+    return;
+  }
+  const u32 step = (u32(image.height) * image.width - histogram[high]) / 255;
+  u32 below = 0;
+  for (int v = threadIdx.x % LANES, counted = 0; v < 256; v += LANES) {
+    while (counted < v) below += histogram[counted++];
+    lookup[v] = step == 0 ? v : min(255, int((below + step / 2) / step));
+  }
+}
+
+INLINE u8 map_value(const Op& op, int v, int mean) {
+  switch (op.code) {
+    case INVERT: return 255 - v;
+    case SOLARIZE: return v < op.value ? v : 255 - v;
+    case SOLARIZE_ADD: return v < 128 ? clamp(v + int(op.value), 0, 255) : v;
+    case POSTERIZE: return v & 0xFF00 >> clamp(int(op.value), 0, 8);
+    default: return blend(mean, v, op.value);
+  }
+}
+
+INLINE void map_values(const Op& op, View image, Tables& tables) {
+  if (op.code == AUTO_CONTRAST || op.code == EQUALIZE) {
+    count_values(image, tables);
+    for (int c = threadIdx.x / LANES; c < CHANNELS; c += BLOCK / LANES)
+      tabulate_histogram_op(op.code, image, tables.histogram[c], tables.lookup[c]);
+  } else {
+    const int mean = op.code == CONTRAST ? mean_luma(image, tables) : 0;
+    for (int i = threadIdx.x; i < CHANNELS * 256; i += BLOCK)
+      tables.lookup[i / 256][i % 256] = map_value(op, i % 256, mean);
+  }
+  __syncthreads();
+  for_each(image.height, image.width, [&](int y, int x) {
+    u8* pixel = image.at(y, x);
+    UNROLL for (int c = 0; c < CHANNELS; ++c) pixel[c] = tables.lookup[c][pixel[c]];
+  });
+}
+
+// ---- Ops on one pixel at a time ----
+
+// Through 8-bit HSV and back. Where a hue lies between two codes, the mix of float and double
+// decides which one Pillow takes, so it is kept.
+INLINE void shift_hue(u8* pixel, int shift) {
+  const int r = pixel[0], g = pixel[1], b = pixel[2];
+  const int value = max(r, max(g, b)), range = value - min(r, min(g, b));
+  const float divisor = max(range, 1);
+  const int sector = r == value ? 0 : g == value ? 2 : 4;
+  const float ahead = (value - (r == value ? b : g == value ? r : g)) / divisor;
+  const float behind = (value - (r == value ? g : g == value ? b : r)) / divisor;
+  const float sixths = double(sector) + ahead - behind;
+  const double turns = sixths / 6.0 + 1.0;
+  const int hue = (int(float(turns - int(turns)) * 255.0) + shift) & 255;
+  const int saturation = int(float(range) / max(value, 1) * 255.0);
+
+  const auto channel = [=](int phase) {
+    const int position = (hue * 6 + phase * 255) % 1530;
+    const int fade = clamp(min(position, 1020 - position), 0, 255);
+    return (2 * value * (65025 - saturation * fade) + 65025) / 130050;
+  };
+  pixel[0] = channel(5);
+  pixel[1] = channel(3);
+  pixel[2] = channel(1);
+}
+
+INLINE void change_pixels(const PixelOpsArguments& a, const Op& op, View image, int top, int left) {
+  const auto each = [=](auto change) {
+    for_each(image.height, image.width, [=](int y, int x) { change(image.at(y, x), y, x); });
+  };
+  if (op.code == COLOR) {
+    each([=](u8* pixel, int, int) {
+      const int grey = luma(pixel);
+      UNROLL for (int c = 0; c < CHANNELS; ++c) pixel[c] = blend(grey, pixel[c], op.value);
+    });
+  } else if (op.code == HUE) {
+    if (CHANNELS == 3) each([=](u8* pixel, int, int) { shift_hue(pixel, int(op.value)); });
+  } else if (op.code == PAINT) {
+    each([=](u8* pixel, int, int) {
+      UNROLL for (int c = 0; c < CHANNELS; ++c) pixel[c] = op.fill[c];
+    });
+  } else {
+    const Chain partner = a.chains[op.option];
+    const bool planar = a.planar;
+    each([=](u8* pixel, int y, int x) {
+      const i64 index = i64(top + y) * partner.size[1] + left + x;
+      UNROLL for (int c = 0; c < CHANNELS; ++c)
+        pixel[c] = blend(pixel[c], source_value(partner, planar, index, c), op.value);
+    });
+  }
+}
+
+// ---- Ops that read a pixel's neighbours, and so write to the spare image ----
+
+INLINE void sharpen(View from, View to, float factor) {
+  copy_view(from, to);
+  __syncthreads();
+  for_each(from.height - 2, (from.width - 2) * CHANNELS, [=](int y, int i) {
+    const u8* center = from.at(y + 1, 1) + i;
+    int sum = 4 * *center;
+    UNROLL for (int dy = -1; dy <= 1; ++dy)
+      UNROLL for (int dx = -1; dx <= 1; ++dx) sum += center[dy * from.pitch + dx * CHANNELS];
+    to.at(y + 1, 1)[i] = blend((2 * sum + 13) / 26, *center, factor);
+  });
+}
+
+// Written in differences, so that a flat area stays exactly flat before it is truncated.
+template <int TAPS, class Value>
+INLINE auto interpolate(Value at, float t) {
+  if constexpr (TAPS == 2) {
+    const auto first = at(0);
+    return first + (at(1) - first) * t;
+  } else {
+    const auto second = at(1);
+    const float rest = 1 - t;
+    return second + (at(0) - second) * (-t * rest * rest) +
+           (at(2) - second) * (t * (1 + t * rest)) + (at(3) - second) * (-t * t * rest);
+  }
+}
+
+template <int TAPS>
+INLINE void warp(const Op& op, View from, View to) {
+  constexpr int SPAN = PIXEL_SPAN<CHANNELS>;
+  constexpr i64 HALF = 1ll << 31;
+  for_each(to.height, to.width, [=](int y, int x) {
+    const i64 u = op.matrix[0] * x + op.matrix[1] * y + op.matrix[2];
+    const i64 v = op.matrix[3] * x + op.matrix[4] * y + op.matrix[5];
+    u8* pixel = to.at(y, x);
+    if (u64(u >> 32) >= u64(from.width) || u64(v >> 32) >= u64(from.height)) {
+      UNROLL for (int c = 0; c < CHANNELS; ++c) pixel[c] = op.fill[c];
+    } else if constexpr (TAPS == 1) {
+      UNROLL for (int c = 0; c < CHANNELS; ++c) pixel[c] = from.at(v >> 32, u >> 32)[c];
+    } else {
+      const int left = ((u - HALF) >> 32) - (TAPS / 2 - 1), top = ((v - HALF) >> 32) - (TAPS / 2 - 1);
+      const float dx = int(u32(u - HALF) >> 8) * 0x1p-24f, dy = int(u32(v - HALF) >> 8) * 0x1p-24f;
+      const auto along_row = [=](int row) {
+        const u8* line = from.at(clamp(top + row, 0, from.height - 1), 0);
+        return interpolate<TAPS>([=](int column) {
+          return floats_at<SPAN>(line + clamp(left + column, 0, from.width - 1) * CHANNELS);
+        }, dx);
+      };
+      const Floats<SPAN> color = interpolate<TAPS>(along_row, dy);
+      UNROLL for (int c = 0; c < CHANNELS; ++c) pixel[c] = clamp(int(color[c]), 0, 255);
+    }
+  });
+}
+
+// One pass of a Gaussian with mirrored edges, on runs of values so that a CPU can use vectors.
+template <bool VERTICAL>
+INLINE void blur_pass(View from, View to, const float* weights, int radius) {
+  constexpr int RUN = SIMD ? 16 : 1;
+  const int values = from.width * CHANNELS, margin = VERTICAL ? 0 : radius * CHANNELS;
+  for_each(from.height, (values + RUN - 1) / RUN, [=](int y, int run) {
+    const int first = run * RUN, length = min(RUN, values - first);
+    const bool interior = first >= margin && first + length + margin <= values;
+    Floats<RUN> sum{};
+    for (int offset = -radius; offset <= radius; ++offset) {
+      const u8* line = from.at(VERTICAL ? reflect(y + offset, from.height) : y, 0);
+      Floats<RUN> part{};
+      if (interior) {
+        part = floats_at<RUN>(line + first + (VERTICAL ? 0 : offset * CHANNELS));
+      } else {
+        for (int i = 0; i < length; ++i) {
+          const int x = reflect((first + i) / CHANNELS + offset, from.width);
+          part[i] = line[x * CHANNELS + (first + i) % CHANNELS];
+        }
+      }
+      sum = sum + part * weights[offset < 0 ? -offset : offset];
+    }
+    for (int i = 0; i < length; ++i) to.at(y, 0)[first + i] = int(sum[i] + 0.5f);
+  });
+}
+
+INLINE void blur(const Op& op, View image, View spare, Tables& tables) {
+  // Taps beyond four sigmas move no value by a fiftieth of a level.
+  const int radius = min(min(op.option, MOST_BLUR_RADIUS), int(4 * op.value) + 1);
+  const auto bell = [=](int offset) { return expf(-0.5f * offset * offset / (op.value * op.value)); };
+  for (int i = threadIdx.x; i <= radius; i += BLOCK) {
+    float total = 0;
+    for (int offset = -radius; offset <= radius; ++offset) total += bell(offset);
+    tables.weights[i] = bell(i) / total;
+  }
+  __syncthreads();
+  blur_pass<false>(image, spare, tables.weights, radius);
+  __syncthreads();
+  blur_pass<true>(spare, image, tables.weights, radius);
+}
+
+// Fisher and Yates' shuffle, in place, with a thread for each patch.
+INLINE void shuffle_patches(const Op& op, View image) {
+  const int side = op.option;
+  const int rows = (image.height + side - 1) / side, columns = (image.width + side - 1) / side;
+  for_each(rows, columns, [=](int row, int column) {
+    const int top = row * side, left = column * side, width = min(side, image.width - left);
+    for (int i = min(side, image.height - top) * width - 1; i > 0; --i) {
+      const int y = top + i / width, x = left + i % width;
+      const int j = u64(random_bits(op.key, u32(y) * image.width + x)) * (i + 1) >> 32;
+      u8 *first = image.at(y, x), *second = image.at(top + j / width, left + j % width);
+      UNROLL for (int c = 0; c < CHANNELS; ++c) {
+        const u8 kept = first[c];
+        first[c] = second[c];
+        second[c] = kept;
+      }
+    }
+  });
+}
+
+KERNEL pixel_ops(const PixelOpsArguments a) {
+  __shared__ Tables tables;
+  const Chain chain = a.chains[blockIdx.x];
+  const int height = chain.size[0], width = chain.size[1], pitch = width * CHANNELS;
+  const View whole{chain.result, pitch, height, width};
+  if (a.planar) {
+    for_each(height, width, [=](int y, int x) {
+      UNROLL for (int c = 0; c < CHANNELS; ++c)
+        whole.at(y, x)[c] = source_value(chain, true, i64(y) * width + x, c);
+    });
+  } else {
+    copy_view(View{const_cast<u8*>(chain.source), pitch, height, width}, whole);
+  }
+
+  for (int step = 0; step < a.depth; ++step) {
+    const Op op = a.ops[i64(blockIdx.x) * a.depth + step];
+    const int top = max(op.box[0], 0), left = max(op.box[1], 0);
+    const int rows = min(op.box[2], height) - top, columns = min(op.box[3], width) - left;
+    if (op.code == SKIP || rows <= 0 || columns <= 0) continue;
+    const View image{whole.at(top, left), pitch, rows, columns};
+    const View spare{chain.spare, columns * CHANNELS, rows, columns};
+    __syncthreads();
+    if (op.code <= EQUALIZE) {
+      map_values(op, image, tables);
+    } else if (op.code <= PAIR) {
+      change_pixels(a, op, image, top, left);
+    } else if (op.code == BLUR) {
+      blur(op, image, spare, tables);
+    } else if (op.code == PATCH_SHUFFLE) {
+      shuffle_patches(op, image);
+    } else {
+      if (op.code == SHARPNESS) sharpen(image, spare, op.value);
+      else if (op.option == NEAREST) warp<1>(op, image, spare);
+      else if (op.option == BILINEAR) warp<2>(op, image, spare);
+      else warp<4>(op, image, spare);
+      __syncthreads();
+      copy_view(spare, image);
+    }
+  }
+}

@@ -1,0 +1,80 @@
+// Lets a C++ compiler build the kernels. A block has one thread, so a barrier does nothing and
+// shared memory is the stack. host_launch.h spreads the blocks over the cores.
+
+#include <math.h>
+#include <pthread.h>
+#include <string.h>
+
+#define INLINE static inline __attribute__((always_inline))
+#define KERNEL static void
+#define UNROLL
+#define __device__
+
+struct Index { int x; };
+static thread_local Index blockIdx;
+
+#ifndef EMULATED_BLOCKS
+#define __shared__
+#define VECTOR_EXTENSIONS
+constexpr int LANES = 1;
+constexpr bool SIMD = true;
+constexpr Index threadIdx{0};
+INLINE void __syncthreads() {}
+template <class T> INLINE void atomicAdd(T* total, T value) { *total += value; }
+#endif
+
+INLINE int min(int a, int b) { return a < b ? a : b; }
+INLINE int max(int a, int b) { return a > b ? a : b; }
+
+INLINE float __uint_as_float(unsigned bits) {
+  float value;
+  memcpy(&value, &bits, 4);
+  return value;
+}
+
+INLINE unsigned __float_as_uint(float value) {
+  unsigned bits;
+  memcpy(&bits, &value, 4);
+  return bits;
+}
+
+INLINE float byte_to_float(unsigned char value) { return value; }
+
+// The rest is written without branches or library calls, so that loops over it vectorise.
+
+INLINE float half_to_float(unsigned short bits) {
+  const unsigned shifted = (bits & 0x7FFFu) << 13;
+  const unsigned finite = __float_as_uint(__uint_as_float(shifted) * 0x1p112f);
+  const unsigned magnitude = shifted >= 0x0F800000u ? shifted | 0x7F800000u : finite;
+  return __uint_as_float(magnitude | (bits & 0x8000u) << 16);
+}
+
+INLINE unsigned short float_to_half(float value) {
+  const unsigned bits = __float_as_uint(value);
+  const int magnitude = bits & 0x7FFFFFFF;
+  const int rounded = (magnitude - 0x38000000 + 0xFFF + (magnitude >> 13 & 1)) >> 13;
+  const int subnormal = __float_as_uint(__uint_as_float(magnitude) + 0.5f) - 0x3F000000u;
+  const int finite = magnitude < 0x38800000 ? subnormal : min(rounded, 0x7C00);
+  return (magnitude > 0x7F800000 ? 0x7E00 : finite) | (bits >> 16 & 0x8000u);
+}
+
+INLINE float multiply_add(float a, float b, float c) {
+#ifdef FP_FAST_FMAF
+  return fmaf(a, b, c);
+#else
+  return a * b + c;
+#endif
+}
+
+INLINE float fast_log(float value) {
+  const int exponent = int(__float_as_uint(value) - 0x3F3504F3u) >> 23;
+  const float mantissa = __uint_as_float(__float_as_uint(value) - (unsigned(exponent) << 23));
+  const float z = (mantissa - 1) / (mantissa + 1), z2 = z * z;
+  return exponent * 0.69314718f + z * (2 + z2 * (2.f / 3 + z2 * (2.f / 5 + z2 * (2.f / 7))));
+}
+
+// For turns in [-1/2, 1/2].
+INLINE float sine_of_half_turns(float turns) {
+  const float x = 3.14159265f * turns, x2 = x * x;
+  return x * (1 + x2 * (-1.f / 6 + x2 * (1.f / 120 + x2 * (-1.f / 5040 + x2 * (1.f / 362880)))));
+}
