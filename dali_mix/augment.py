@@ -1,0 +1,150 @@
+"""`Augment`: the fused kernels for batches from any loader."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch.utils.data import default_collate, get_worker_info
+
+from dali_mix import checks, seeding
+from dali_mix.apply.finish import IMAGENET_MEAN, IMAGENET_STD, INPUT_TYPES, Format, PerChannel
+from dali_mix.finisher import Finisher, TargetForm, Targets
+from dali_mix.labels import LabelChecker, check_form
+from dali_mix.loading.ranks import find_ranks
+from dali_mix.plan import Methods, Planner
+from dali_mix.runtime import backend_for
+from dali_mix.state import check_seal, seal
+
+_UNSET = -1
+
+
+class Augment:
+    """Augments, normalises and mixes a batch: `images, targets = augment(images, labels)`.
+
+    `images` has shape (B, C, H, W) with 1 or 3 channels, is contiguous or channels-last, and
+    lies on either device. It is never changed, and no gradient flows back to it. uint8 input is
+    normalised. Float input needs `normalized=True` (used as it is) or `False` (values in 0..1).
+    `labels` are class numbers of shape (B,), or soft or multi-label rows of shape (B, K).
+
+    It also serves as a `DataLoader`'s `collate_fn`, or inside one. Draws differ between ranks,
+    workers, epochs and calls.
+
+    Args:
+        methods: pixel ops first, then masks and at most one mix in either order.
+        num_classes: needed to mix or smooth class numbers.
+        mean, std: in 0..1 units. For 1 channel the default is the average of ImageNet's.
+        dtype: float32, float16 or bfloat16.
+        targets: "auto" gives float32 (B, K) rows where labels are mixed, smoothed or rows
+            already, and otherwise int64 (B,). "pair" gives `(y_a, y_b, lam)`.
+        seed: fixes every draw. By default it is taken from torch's generator.
+    """
+
+    def __init__(
+        self,
+        methods: Methods | None = None,
+        num_classes: int | None = None,
+        *,
+        normalized: bool | None = None,
+        mean: PerChannel = IMAGENET_MEAN,
+        std: PerChannel = IMAGENET_STD,
+        dtype: torch.dtype = torch.float32,
+        channels_last: bool = False,
+        label_smoothing: float = 0.0,
+        multi_label: bool = False,
+        targets: TargetForm = "auto",
+        seed: int | None = None,
+    ) -> None:
+        checks.one_of("normalized", normalized, (None, True, False))
+        form = Format(mean, std, dtype, channels_last)
+        planner = Planner(methods)
+        self.finisher = Finisher(planner, form, num_classes, label_smoothing, multi_label, targets)
+        self.normalized = normalized
+        seed = seeding.check_seed(seed)
+        self.seed = seeding.seed_from_torch() if seed is None else seed
+        self._labels = LabelChecker(num_classes, multi_label)
+        self._step = 0
+        self._epoch = torch.tensor(_UNSET, device="cpu")
+        if planner.scheduled:
+            self._epoch.share_memory_()  # so that set_epoch reaches persistent workers
+
+    def __call__(self, images: Any, labels: Any = None) -> tuple[torch.Tensor, Targets]:
+        if labels is None:
+            images, labels = _collate(images)
+        images = self._checked(images)
+        labels = check_form(torch.as_tensor(labels), len(images), self.finisher.classes)
+        self._labels.check(labels)
+        epoch = int(self._epoch)
+        if epoch == _UNSET and self.finisher.planner.scheduled:
+            raise ValueError(
+                "expected set_epoch() before the first batch, since a method's p is a schedule "
+                "over epochs, got no such call"
+            )
+
+        # Each worker has its own copy of this object, so its seed must set it apart.
+        worker = get_worker_info()
+        place = (find_ranks().rank, max(epoch, 0), self._step, *([worker.seed] if worker else []))
+        batch = self.finisher(
+            backend_for(images.device),
+            images,
+            labels.numpy() if labels.is_cpu else labels.to(images.device),
+            seeding.generator(self.seed, "augment", *place),
+            max(epoch, 0),
+            normalized=bool(self.normalized),
+        )
+        self._step += 1
+        return batch
+
+    def _checked(self, images: object) -> torch.Tensor:
+        if not isinstance(images, torch.Tensor):
+            raise ValueError(f"expected images to be a torch tensor, got {type(images).__name__}")
+        if images.ndim != 4 or images.shape[1] not in (1, 3) or images.numel() == 0:
+            last = images.ndim == 4 and images.shape[3] in (1, 3)
+            raise ValueError(
+                f"expected images of shape (B, C, H, W) with C = 1 or 3 and no empty axis, got "
+                f"{tuple(images.shape)}{'; permute(0, 3, 1, 2) costs nothing' if last else ''}"
+            )
+        checks.one_of("the images' dtype", images.dtype, INPUT_TYPES)
+        if images.dtype == torch.uint8:
+            if self.normalized:
+                raise ValueError("expected float images with normalized=True, got torch.uint8")
+        elif self.finisher.planner.needs_uint8:
+            raise ValueError(
+                f"expected torch.uint8 images, which pixel ops need (masks and mixes also take "
+                f"floats), got {images.dtype}"
+            )
+        elif self.normalized is None:
+            raise ValueError(
+                f"expected torch.uint8 images, got {images.dtype}; for floats pass "
+                f"normalized=True if they are normalised, or normalized=False if they are in 0..1"
+            )
+        if images.is_contiguous(memory_format=torch.channels_last):
+            return images
+        return images.contiguous()
+
+    def set_epoch(self, epoch: int) -> None:
+        """Set the epoch for schedules. A new epoch also starts its own sequence of draws."""
+        self._labels.check_arrived(wait=True)
+        if checks.integer("epoch", epoch, 0) != int(self._epoch):
+            self._epoch.fill_(epoch)
+            self._step = 0
+
+    def state_dict(self) -> dict[str, Any]:
+        """Plain data from which `load_state_dict` goes on with the same draws."""
+        self._labels.check_arrived(wait=True)
+        return seal("dali_mix.Augment", seed=self.seed, epoch=int(self._epoch), step=self._step)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        check_seal(state, "dali_mix.Augment", ("seed", "epoch", "step"))
+        seed, step = (checks.integer(name, state[name], 0) for name in ("seed", "step"))
+        self._epoch.fill_(checks.integer("epoch", state["epoch"], _UNSET))
+        self.seed, self._step = seed, step
+
+
+def _collate(samples: object) -> tuple[Any, Any]:
+    if not (isinstance(samples, list) and samples and len(samples[0]) == 2):
+        raise ValueError(
+            f"expected (images, labels), or a list of (image, label) samples as a collate_fn "
+            f"gets, got only a {type(samples).__name__}"
+        )
+    images, labels = default_collate([(image, torch.as_tensor(label)) for image, label in samples])
+    return images, labels

@@ -1,0 +1,1 @@
+"""Augmentation methods. A method only draws parameters; the kernels apply them."""

@@ -1,0 +1,108 @@
+"""What every method shares: a probability, and a batch to draw for."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+
+from dali_mix.methods.schedules import Probability, check_probability, probability_at
+
+
+@dataclass(frozen=True)
+class Batch:
+    """All that a method knows of the images."""
+
+    count: int
+    height: int
+    width: int
+    epoch: int = 0
+    sources: np.ndarray | None = None
+    """Which image each sample was cut from, where some may share one."""
+
+    def times(self, copies: int) -> Self:
+        """The batch, `copies` times over."""
+        if copies == 1:
+            return self
+        sources = np.arange(self.count) if self.sources is None else self.sources
+        return replace(self, count=self.count * copies, sources=np.tile(sources, copies))
+
+
+@dataclass(frozen=True)
+class Method:
+    p: Probability = field(default=1.0, kw_only=True)
+    """The chance that the method applies: a number, or a function of the epoch."""
+
+    def __post_init__(self) -> None:
+        check_probability(self.p)
+
+    @property
+    def scheduled(self) -> bool:
+        return callable(self.p)
+
+    def applies(self, rng: np.random.Generator, count: int, epoch: int) -> np.ndarray:
+        """`count` independent draws of whether the method applies."""
+        return rng.random(count) < probability_at(self.p, epoch)
+
+    def _keep(self, **checked: object) -> None:
+        """Store arguments in the form that their checks gave."""
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
+
+
+class TableMethod(Method, ABC):
+    """A method that gives each sample its own row of a table. Zeroed entries do nothing."""
+
+    @abstractmethod
+    def rows(self, rng: np.random.Generator, batch: Batch) -> np.ndarray:
+        """A (count, entries) table, as if the method applied to every sample."""
+
+    def draw(self, rng: np.random.Generator, batch: Batch) -> np.ndarray:
+        table = self.rows(rng, batch)
+        if self.p != 1:
+            as_bytes(table)[~self.applies(rng, batch.count, batch.epoch)] = 0
+        return table
+
+
+class PixelMethod(TableMethod):
+    """Draws `OP` rows, which work on uint8 pixels."""
+
+
+class MaskMethod(TableMethod):
+    """Draws `MASK` rows, which work on normalised values."""
+
+
+def as_bytes(table: np.ndarray) -> np.ndarray:
+    """A view of a 2-D table's rows. NumPy moves bytes far faster than records."""
+    return table.view(np.uint8)
+
+
+def side_by_side(tables: list[np.ndarray]) -> np.ndarray:
+    """Each sample's entries from all the tables, in order."""
+    if len(tables) == 1:
+        return tables[0]
+    return np.concatenate([as_bytes(table) for table in tables], axis=1).view(tables[0].dtype)
+
+
+def random_keys(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    """Keys for the kernels' counter-based noise."""
+    return rng.bit_generator.random_raw(shape)
+
+
+def integers_below(rng: np.random.Generator, limits: np.ndarray) -> np.ndarray:
+    """A uniform integer in [0, limit) for each limit; much faster than `rng.integers`."""
+    return (rng.random(limits.shape) * limits).astype(np.int64)
+
+
+def log_uniform(
+    rng: np.random.Generator, ends: tuple[float, float], shape: tuple[int, ...]
+) -> np.ndarray:
+    return np.exp(rng.uniform(math.log(ends[0]), math.log(ends[1]), shape))
+
+
+def set_boxes(table: np.ndarray, *edges: np.ndarray | int) -> None:
+    """Write top, left, bottom and right."""
+    boxes = table["box"]
+    for side, edge in enumerate(edges):
+        boxes[..., side] = edge

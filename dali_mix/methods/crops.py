@@ -1,0 +1,164 @@
+"""Crops: which part of an image becomes the sample. Geometry is torchvision's."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from dali_mix import checks
+from dali_mix.methods.base import integers_below, log_uniform
+from dali_mix.methods.filters import Interpolation, check_interpolation, draw_filters
+from dali_mix.tables import WINDOW
+
+MOST_SIDE = 16384
+_ATTEMPTS = 10
+_WIDEST_FILTER_RADIUS = 2
+
+
+def windows_over(corners: np.ndarray, extents: np.ndarray, size: object) -> np.ndarray:
+    """Windows that stretch each (y, x) corner and (height, width) extent to `size`."""
+    windows = np.zeros(len(extents), WINDOW)
+    windows["box"] = np.concatenate([corners, corners + extents], axis=1)
+    windows["scale"] = extents / np.asarray(size)
+    return windows
+
+
+@dataclass(frozen=True)
+class Crop(ABC):
+    size: int | tuple[int, int] = 224
+    """The sample's side, or its (height, width)."""
+    interpolation: Interpolation = field(default="bilinear", kw_only=True)
+
+    def __post_init__(self) -> None:
+        checks.integer_pair("size", self.size, 1, MOST_SIDE)
+        check_interpolation(self.interpolation)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        height, width = np.full(2, self.size).tolist()
+        return height, width
+
+    @abstractmethod
+    def place(self, rng: np.random.Generator, sizes: np.ndarray) -> np.ndarray:
+        """A `WINDOW` for each (height, width) in `sizes`, without its filter or flip."""
+
+    def draw(self, rng: np.random.Generator, sizes: np.ndarray, flip: float = 0) -> np.ndarray:
+        windows = self.place(rng, sizes)
+        windows["filter"] = draw_filters(rng, self.interpolation, len(sizes))
+        windows["flip"] = rng.random(len(sizes)) < flip
+        return windows
+
+    def for_eval(self, crop_pct: float | None = None) -> "Crop":
+        """The matching evaluation crop; `crop_pct` forces a centre crop."""
+        filter_ = "bilinear" if self.interpolation == "random" else self.interpolation
+        if crop_pct is None and isinstance(self, RandomCrop | Resize):
+            return Resize(self.size, interpolation=filter_)
+        if crop_pct is None:
+            crop_pct = self.crop_pct if isinstance(self, CenterCrop) else CenterCrop.crop_pct
+        return CenterCrop(self.size, crop_pct, interpolation=filter_)
+
+
+@dataclass(frozen=True)
+class RandomResizedCrop(Crop):
+    """A random part of the image, resized to `size`.
+
+    Its area is a `scale` share of the image's, and its width over height lies in `ratio`.
+    """
+
+    scale: tuple[float, float] = (0.08, 1.0)
+    ratio: tuple[float, float] = (3 / 4, 4 / 3)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.interval("scale", self.scale, 1e-6, 1)
+        checks.interval("ratio", self.ratio, 1e-6)
+
+    def place(self, rng: np.random.Generator, sizes: np.ndarray) -> np.ndarray:
+        height, width = sizes.T.astype(np.float64)
+        tries = (_ATTEMPTS, len(sizes))
+        area = rng.uniform(*self.scale, tries) * height * width
+        ratio = log_uniform(rng, self.ratio, tries)
+        rows, columns = np.rint(np.sqrt([area / ratio, area * ratio]))
+        fits = (rows > 0) & (rows <= height) & (columns > 0) & (columns <= width)
+        first = fits.argmax(axis=0), np.arange(len(sizes))
+        found = fits[first][:, None]
+
+        # Where nothing fitted, take the centre at the nearest allowed ratio.
+        tallest, widest = np.rint(width / self.ratio[0]), np.rint(height * self.ratio[1])
+        centre = np.minimum(sizes, np.stack([tallest, widest], axis=1)).clip(1)
+        extents = np.where(found, np.stack([rows[first], columns[first]], axis=1), centre)
+        slack = sizes - extents
+        corners = np.where(found, integers_below(rng, slack + 1), slack // 2)
+        return windows_over(corners, extents, self.shape)
+
+
+@dataclass(frozen=True)
+class RandomCrop(Crop):
+    """A random `size` part of the image, unscaled, after `padding` on every side.
+
+    `padding_mode` is "constant", which shows `fill` (0..255), or "reflect". An image that is
+    still too small is padded further.
+    """
+
+    padding: int | tuple[int, int] = 0
+    """One width, or (rows, columns)."""
+    padding_mode: Literal["constant", "reflect"] = "constant"
+    fill: int | Sequence[int] = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.integer_pair("padding", self.padding, 0, MOST_SIDE)
+        checks.one_of("padding_mode", self.padding_mode, ("constant", "reflect"))
+        checks.per_channel("fill", self.fill, 0, 255)
+
+    def place(self, rng: np.random.Generator, sizes: np.ndarray) -> np.ndarray:
+        shape, padding = np.array(self.shape), np.array(self.padding)
+        slack = sizes + 2 * padding - shape
+        corners = np.minimum(slack, 0) - padding + integers_below(rng, np.abs(slack) + 1)
+        windows = windows_over(corners, np.broadcast_to(shape, corners.shape), shape)
+        windows["reflects"], windows["fill"] = self.padding_mode == "reflect", self.fill
+        return windows
+
+
+@dataclass(frozen=True)
+class CenterCrop(Crop):
+    """Resizes the short side to `size` / `crop_pct`, and takes the centre.
+
+    With `crop_pct=None` nothing is resized, and a small image is padded with black.
+    """
+
+    crop_pct: float | None = 0.875
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.crop_pct is not None:
+            checks.number("crop_pct", self.crop_pct, 0.01, 1)
+
+    def place(self, rng: np.random.Generator, sizes: np.ndarray) -> np.ndarray:
+        shape, sizes = np.array(self.shape), sizes.astype(np.int64)
+        if self.crop_pct is None:
+            slack = sizes - shape
+            corners = np.where(slack < 0, -(-slack // 2), np.rint(slack / 2))
+            return windows_over(corners, np.broadcast_to(shape, corners.shape), shape)
+
+        least = (shape / self.crop_pct + 1e-6).astype(np.int64)
+        resized = np.maximum(least, least[::-1] * sizes // sizes[:, ::-1])
+        scale = sizes / resized
+        origin = np.rint((resized - shape) / 2) * scale
+        # The box is only as large as the filter reaches, so that less is decoded.
+        reach = _WIDEST_FILTER_RADIUS * np.maximum(scale, 1) + 1
+        corners = np.floor(origin - reach).clip(0)
+        ends = np.minimum(np.ceil(origin + shape * scale + reach), sizes)
+        windows = windows_over(corners, ends - corners, shape)
+        windows["origin"], windows["scale"] = origin - corners, scale
+        return windows
+
+
+@dataclass(frozen=True)
+class Resize(Crop):
+    """Stretches the whole image to `size`."""
+
+    def place(self, rng: np.random.Generator, sizes: np.ndarray) -> np.ndarray:
+        return windows_over(np.zeros_like(sizes), sizes, self.shape)

@@ -1,0 +1,144 @@
+"""Rectangles: Random Erasing (Zhong et al., 2020) and Cutout (DeVries and Taylor, 2017)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from dali_mix import checks
+from dali_mix.methods.base import (
+    Batch,
+    MaskMethod,
+    integers_below,
+    log_uniform,
+    random_keys,
+    set_boxes,
+)
+from dali_mix.methods.schedules import Probability
+from dali_mix.tables import MASK, Fill
+
+MaskFill = Literal["gaussian", "color", "random", "mean"] | float | Sequence[float]
+_NAMED_FILLS = {
+    "gaussian": Fill.GAUSSIAN_NOISE,
+    "color": Fill.NORMALISED_COLOR,
+    "random": Fill.RAW_NOISE,
+    "mean": Fill.NORMALISED_COLOR,
+}
+MOST_BOXES = 1000
+
+
+def check_fill(fill: MaskFill) -> MaskFill:
+    if isinstance(fill, str):
+        checks.one_of("fill, if not a colour in 0..255,", fill, _NAMED_FILLS)
+        return fill
+    return checks.per_channel("fill", fill, 0, 255)
+
+
+def filled_masks(rng: np.random.Generator, shape: tuple[int, ...], fill: MaskFill) -> np.ndarray:
+    """Masks with their fill drawn and their boxes still empty."""
+    masks = np.zeros(shape, MASK)
+    if not isinstance(fill, str):
+        masks["fill"], masks["color"] = Fill.RAW_COLOR, fill
+    elif fill == "color":
+        masks["color"] = rng.standard_normal((*shape, 3))
+    elif fill != "mean":
+        masks["fill"], masks["key"] = _NAMED_FILLS[fill], random_keys(rng, shape)
+    return masks
+
+
+def centred_holes(
+    rng: np.random.Generator, table: np.ndarray, height: Any, width: Any, half_side: Any
+) -> None:
+    """Give each row a square about a uniformly drawn pixel. It may overhang the image."""
+    y, x = (integers_below(rng, np.full(table.shape, extent)) for extent in (height, width))
+    set_boxes(table, y - half_side, x - half_side, y + half_side, x + half_side)
+
+
+@dataclass(frozen=True)
+class RandomErasing(MaskMethod):
+    """Fills random rectangles. The defaults are timm's; `RandomErasing.paper()` has the paper's.
+
+    `fill` is "gaussian" (N(0, 1) for each value), "color" (one N(0, 1) colour for each box),
+    "random" (uniform in 0..255 for each value), "mean" (the mean colour, which is 0 once
+    normalised), or a grey level or colour in 0..255.
+
+    `area` is the erased share of the image, and `ratio` is height over width, drawn
+    log-uniformly unless `log_ratio` is off. `count` is a number of boxes or a range of them;
+    they share the area. A box that does not fit in `attempts` tries is left out.
+    """
+
+    p: Probability = 0.5
+    fill: MaskFill = "gaussian"
+    area: tuple[float, float] = (0.02, 1 / 3)
+    ratio: tuple[float, float] = (0.3, 1 / 0.3)
+    count: int | tuple[int, int] = 1
+    log_ratio: bool = True
+    attempts: int = 10
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.interval("count", checks.integer_pair("count", self.count, 1, MOST_BOXES))
+        checks.integer("attempts", self.attempts, 1, 1000)
+        self._keep(
+            fill=check_fill(self.fill),
+            area=checks.interval("area", self.area, 0, 1),
+            ratio=checks.interval("ratio", self.ratio, 1e-6),
+        )
+
+    @classmethod
+    def paper(cls, fill: MaskFill = "random", p: Probability = 0.5) -> Self:
+        """The paper's ranges. Its four fills are "random", "mean", 0 and 255."""
+        return cls(p, fill, area=(0.02, 0.4), log_ratio=False, attempts=100)
+
+    def rows(self, rng: np.random.Generator, batch: Batch) -> np.ndarray:
+        return self.rows_within(rng, np.full((batch.count, 2), (batch.height, batch.width)))
+
+    def rows_within(self, rng: np.random.Generator, sizes: np.ndarray) -> np.ndarray:
+        """A row of boxes for each (height, width) in `sizes`."""
+        least, most = np.full(2, self.count).tolist()
+        counts = rng.integers(least, most + 1, (len(sizes), 1))
+        masks = filled_masks(rng, (len(sizes), most), self.fill)
+        boxes = masks["box"]
+        samples, slots = np.nonzero(np.arange(most) < counts)
+        for _ in range(self.attempts):
+            room = sizes[samples]
+            area = rng.uniform(*self.area, len(room)) * room[:, 0] * room[:, 1] / counts[samples, 0]
+            if self.log_ratio:
+                ratio = log_uniform(rng, self.ratio, (len(room),))
+            else:
+                ratio = rng.uniform(*self.ratio, len(room))
+            sides = np.rint(np.sqrt([area * ratio, area / ratio])).T.astype(np.int64)
+            corners = integers_below(rng, room - sides + 1)
+            fits = (sides[:, 0] < room[:, 0]) & (sides[:, 1] < room[:, 1])
+            boxes[samples, slots] = np.hstack([corners, corners + sides]) * fits[:, None]
+            samples, slots = samples[~fits], slots[~fits]
+            if not len(samples):
+                break
+        return masks
+
+
+@dataclass(frozen=True)
+class Cutout(MaskMethod):
+    """Fills `holes` squares of side `length` with the mean colour, or with another `fill`.
+
+    Centres are uniform, so a hole may overhang the image. `length` is half the image's short
+    side by default; an odd one loses a pixel, as in the authors' code.
+    """
+
+    length: int | None = None
+    holes: int = 1
+    fill: MaskFill = "mean"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.length is not None:
+            checks.integer("length", self.length, 2, 2**30)
+        checks.integer("holes", self.holes, 1, MOST_BOXES)
+        self._keep(fill=check_fill(self.fill))
+
+    def rows(self, rng: np.random.Generator, batch: Batch) -> np.ndarray:
+        length = self.length or max(min(batch.height, batch.width) // 2, 2)
+        masks = filled_masks(rng, (batch.count, self.holes), self.fill)
+        centred_holes(rng, masks, batch.height, batch.width, length // 2)
+        return masks

@@ -1,0 +1,179 @@
+"""Magnitude maps: how each library turns an op's magnitude into its argument.
+
+A policy means nothing without its map. Solarize, for one, runs in opposite directions in
+torchvision's and the TPU code's.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+
+from dali_mix import checks
+from dali_mix.methods.base import Batch
+from dali_mix.methods.filters import Interpolation
+from dali_mix.methods.ops import KINDS, assign_partners, build_ops
+
+
+class Scale(NamedTuple):
+    """argument = max(least, base ± whole(strength · span · size)), for a strength in 0..1."""
+
+    base: float = 0
+    span: float = 0
+    signed: bool = False
+    whole: Literal["", "trunc", "round"] = ""
+    size: Literal["", "height", "width", "short"] = ""
+    least: float = -math.inf
+
+
+@dataclass(frozen=True)
+class MagnitudeMap:
+    scales: Mapping[str, Scale]
+    top: float
+    """The magnitude of full strength."""
+    fill: int
+    interpolation: Interpolation
+
+    def changed(self, **scales: Scale) -> Self:
+        return replace(self, scales={**self.scales, **scales})
+
+
+def _geometry(shear: float, translate: Scale, rotate: Scale) -> dict[str, Scale]:
+    relative = bool(translate.size)
+    return {
+        "ShearX": Scale(span=shear, signed=True),
+        "ShearY": Scale(span=shear, signed=True),
+        "TranslateX": translate._replace(signed=True, size="width" if relative else ""),
+        "TranslateY": translate._replace(signed=True, size="height" if relative else ""),
+        "Rotate": rotate._replace(signed=True),
+    }
+
+
+def _enhancements(scale: Scale) -> dict[str, Scale]:
+    return dict.fromkeys(("Brightness", "Color", "Contrast", "Sharpness"), scale)
+
+
+_SHARED = {
+    **dict.fromkeys(("Identity", "Invert", "AutoContrast", "Equalize"), Scale()),
+    "SolarizeAdd": Scale(span=110, whole="trunc"),
+    # The AutoAugment paper's ranges: a side of 60 pixels in 331, and a weight of 0.4.
+    "Cutout": Scale(span=30 / 331, whole="trunc", size="short"),
+    "SamplePairing": Scale(span=0.4),
+}
+_FALLING = {
+    "Posterize": Scale(4, -4, whole="trunc"),
+    "Solarize": Scale(256, -256, whole="trunc"),
+}
+
+_TORCHVISION = MagnitudeMap(
+    _SHARED
+    | _geometry(0.3, Scale(span=150 / 331, whole="trunc", size="width"), Scale(span=30))
+    | _enhancements(Scale(1, 0.9, signed=True))
+    | {"Posterize": Scale(8, -4, whole="round"), "Solarize": Scale(255, -255)},
+    top=9,
+    fill=0,
+    interpolation="nearest",
+)
+_TRIVIAL = replace(_TORCHVISION, top=30).changed(
+    **_geometry(0.99, Scale(span=32, whole="trunc"), Scale(span=135)),
+    **_enhancements(Scale(1, 0.99, signed=True)),
+    Posterize=Scale(8, -6, whole="round"),
+)
+_TPU = MagnitudeMap(
+    _SHARED
+    | _geometry(0.3, Scale(span=250), Scale(span=30))
+    | _enhancements(Scale(0.1, 1.8))
+    | {
+        "Posterize": Scale(span=4, whole="trunc"),
+        "Solarize": Scale(span=256, whole="trunc"),
+        "Cutout": Scale(span=100, whole="trunc"),
+    },
+    top=10,
+    fill=128,
+    interpolation="nearest",
+)
+_TIMM = replace(_TPU, interpolation="random").changed(
+    **_geometry(0.3, Scale(span=0.45, size="width"), Scale(span=30)), **_SHARED
+)
+_AUGMIX = replace(_TPU, fill=0, interpolation="bilinear").changed(
+    **_geometry(0.3, Scale(span=1 / 3, whole="trunc", size="width"), Scale(span=30, whole="trunc")),
+    **_FALLING,
+)
+
+MAPS = {
+    "torchvision": _TORCHVISION,
+    "trivial": _TRIVIAL,
+    "tpu": _TPU,
+    "timm": _TIMM,
+    "timm-increasing": _TIMM.changed(
+        **_enhancements(Scale(1, 0.9, signed=True, least=0.1)), **_FALLING
+    ),
+    "augmix": _AUGMIX,
+}
+
+
+def magnitude_map(magnitudes: str | MagnitudeMap) -> MagnitudeMap:
+    if isinstance(magnitudes, MagnitudeMap):
+        return magnitudes
+    checks.one_of("magnitudes", magnitudes, MAPS)
+    return MAPS[magnitudes]
+
+
+class Scales:
+    """Some of a map's scales as columns, so that a whole batch is mapped at once."""
+
+    def __init__(self, magnitudes: MagnitudeMap, names: Sequence[str]) -> None:
+        checks.integer("the number of ops", len(names), 1)
+        for name in names:
+            checks.one_of("each op", name, sorted(magnitudes.scales))
+        self._top = magnitudes.top
+        self._columns = np.array(
+            [
+                [s.base, s.span, s.signed, s.least, s.whole == "trunc", s.whole == "round"]
+                + [s.size == size for size in ("", "height", "width", "short")]
+                for s in (magnitudes.scales[name] for name in names)
+            ]
+        ).T
+
+    def arguments(
+        self, rng: np.random.Generator, chosen: np.ndarray, levels: Any, height: Any, width: Any
+    ) -> np.ndarray:
+        """The argument of each chosen op at its magnitude, with a fresh sign."""
+        base, span, signed, least, truncated, rounded, *per = self._columns[:, chosen]
+        size = per[0] + per[1] * height + per[2] * width + per[3] * np.minimum(height, width)
+        amount = levels / self._top * (span * size)
+        amount = np.where(truncated, np.trunc(amount), np.where(rounded, np.rint(amount), amount))
+        negative = rng.random(chosen.shape) < signed / 2
+        return np.maximum(least, base + np.where(negative, -amount, amount))
+
+
+class OpSet:
+    """Named ops under one map, with their sampling and fill."""
+
+    def __init__(
+        self,
+        names: Sequence[str],
+        magnitudes: MagnitudeMap,
+        interpolation: Interpolation | None,
+        fill: int | Sequence[int] | None,
+    ) -> None:
+        for name in names:
+            checks.one_of("each op", name, sorted(magnitudes.scales.keys() & KINDS.keys()))
+        self.names = tuple(names)
+        self._scales = Scales(magnitudes, names)
+        self._kinds = np.array([KINDS[name] for name in names])
+        self._interpolation = interpolation or magnitudes.interpolation
+        self._fill = checks.per_channel("fill", magnitudes.fill if fill is None else fill, 0, 255)
+
+    def draw(
+        self, rng: np.random.Generator, batch: Batch, chosen: np.ndarray, levels: Any, active: Any
+    ) -> np.ndarray:
+        """A (count, depth) table of the `chosen` ops at their magnitudes, where `active`."""
+        height, width = batch.height, batch.width
+        arguments = self._scales.arguments(rng, chosen, levels, height, width)
+        kinds = np.where(active, self._kinds[chosen], KINDS["Identity"])
+        ops = build_ops(rng, kinds, arguments, height, width, self._interpolation, self._fill)
+        assign_partners(rng, ops, batch)
+        return ops

@@ -1,0 +1,110 @@
+"""A random choice among methods of one kind."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dali_mix import checks
+from dali_mix.methods.base import Batch, MaskMethod, Method, PixelMethod, TableMethod, as_bytes
+from dali_mix.methods.mixing import Blends, MixMethod
+from dali_mix.methods.schedules import Probability
+
+
+@dataclass(frozen=True, init=False)
+class OneOf(Method):
+    """Applies one of `methods`, chosen by `weights` (equal by default).
+
+    The methods are all mixes, all masks or all pixel ops. Masks and pixel ops are chosen for
+    each sample; mixes are chosen as often as their common `mode` draws. The chosen method
+    then applies with its own `p`.
+    """
+
+    methods: tuple[Method, ...] = ()
+    weights: tuple[float, ...] = ()
+
+    def __init__(
+        self, *methods: Method, weights: Sequence[float] | None = None, p: Probability = 1.0
+    ) -> None:
+        weights = [1.0] * len(methods) if weights is None else weights
+        shares = tuple(checks.number("each weight", weight, 0) for weight in weights)
+        if not methods or len(shares) != len(methods) or not any(shares):
+            raise ValueError(
+                f"expected one or more methods and a weight for each, not all 0, "
+                f"got {len(methods)} methods and weights {list(shares)}"
+            )
+        self._keep(methods=methods, weights=shares, p=p)
+        self.__post_init__()
+        self.resolved()
+
+    @property
+    def scheduled(self) -> bool:
+        return super().scheduled or any(method.scheduled for method in self.methods)
+
+    def choose(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        edges = np.cumsum(self.weights)
+        return edges[:-1].searchsorted(rng.random(count) * edges[-1], side="right")
+
+    def resolved(self) -> Method:
+        """The choice as a single method of its members' kind."""
+        members = tuple(resolve(method) for method in self.methods)
+        if mixes := tuple(m for m in members if isinstance(m, MixMethod)):
+            modes = [mix.mode for mix in mixes]
+            if len(set(modes)) > 1:
+                raise ValueError(f"expected the mixes in OneOf to share a mode, got {modes}")
+            if len(mixes) == len(members):
+                return _OneMix(self, mixes, p=self.p, mode=modes[0])
+        for kind, choice in (MaskMethod, _OneMask), (PixelMethod, _OnePixelOp):
+            tables = tuple(m for m in members if isinstance(m, kind))
+            if len(tables) == len(members):
+                return choice(self, tables, p=self.p)
+        raise ValueError(
+            f"expected OneOf to hold only mixes, only masks or only pixel ops other than AugMix, "
+            f"each as its own argument, got {', '.join(type(m).__name__ for m in self.methods)}"
+        )
+
+
+def resolve(method: Method) -> Method:
+    return method.resolved() if isinstance(method, OneOf) else method
+
+
+@dataclass(frozen=True)
+class _OneMix(MixMethod):
+    choice: OneOf
+    members: tuple[MixMethod, ...]
+
+    @property
+    def mixes_labels(self) -> bool:
+        return any(member.mixes_labels for member in self.members)
+
+    def blends(self, rng: np.random.Generator, count: int, batch: Batch) -> Blends:
+        chosen = self.choice.choose(rng, count)
+        if count == 1:
+            return self.members[chosen[0]].blends_with_chance(rng, 1, batch)
+        blends = Blends.unmixed(count)
+        for number, member in enumerate(self.members):
+            which = np.flatnonzero(chosen == number)
+            blends.put(which, member.blends_with_chance(rng, len(which), batch))
+        return blends
+
+
+@dataclass(frozen=True)
+class _OneTable(TableMethod):
+    choice: OneOf
+    members: tuple[TableMethod, ...]
+
+    def rows(self, rng: np.random.Generator, batch: Batch) -> np.ndarray:
+        chosen = self.choice.choose(rng, batch.count)
+        tables = [member.draw(rng, batch) for member in self.members]
+        result = np.zeros((batch.count, max(table.shape[1] for table in tables)), tables[0].dtype)
+        for number, rows in enumerate(map(as_bytes, tables)):
+            as_bytes(result)[chosen == number, : rows.shape[1]] = rows[chosen == number]
+        return result
+
+
+class _OneMask(_OneTable, MaskMethod):
+    pass
+
+
+class _OnePixelOp(_OneTable, PixelMethod):
+    pass
