@@ -1,0 +1,57 @@
+"""A PyTorch image loader: DALI decodes, and fused kernels augment, mask and mix."""
+
+from dali_mix.augment import Augment
+from dali_mix.data.array import ImageArray
+from dali_mix.data.base import Dataset
+from dali_mix.data.folder import ImageFolder
+from dali_mix.errors import BadImageError
+from dali_mix.loader import Loader
+from dali_mix.loading.cache import Cache
+from dali_mix.loading.decoder import Decoder
+from dali_mix.methods.augmix import AugMix, Splits
+from dali_mix.methods.auto_augment import AutoAugment, RandAugment, TrivialAugment
+from dali_mix.methods.color import ColorJitter, GaussianBlur, Grayscale, PatchShuffle, VerticalFlip
+from dali_mix.methods.crops import CenterCrop, RandomCrop, RandomResizedCrop, Resize
+from dali_mix.methods.erasing import Cutout, RandomErasing
+from dali_mix.methods.grids import GridMask, HideAndSeek
+from dali_mix.methods.mixing import CutMix, MixUp, SamplePairing
+from dali_mix.methods.one_of import OneOf
+from dali_mix.methods.policy import Policy
+from dali_mix.methods.schedules import Cycle, Ramp, Until
+
+__all__ = [
+    "AugMix",
+    "Augment",
+    "AutoAugment",
+    "BadImageError",
+    "Cache",
+    "CenterCrop",
+    "ColorJitter",
+    "CutMix",
+    "Cutout",
+    "Cycle",
+    "Dataset",
+    "Decoder",
+    "GaussianBlur",
+    "Grayscale",
+    "GridMask",
+    "HideAndSeek",
+    "ImageArray",
+    "ImageFolder",
+    "Loader",
+    "MixUp",
+    "OneOf",
+    "PatchShuffle",
+    "Policy",
+    "Ramp",
+    "RandAugment",
+    "RandomCrop",
+    "RandomErasing",
+    "RandomResizedCrop",
+    "Resize",
+    "SamplePairing",
+    "Splits",
+    "TrivialAugment",
+    "Until",
+    "VerticalFlip",
+]

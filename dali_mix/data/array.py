@@ -1,0 +1,49 @@
+"""Images that are decoded already and all of one size, such as CIFAR."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from dali_mix.data.base import BaseDataset
+from dali_mix.data.encoding import encode_labels
+
+_SAMPLES_IN_IDENTITY = 64
+
+
+class ImageArray(BaseDataset):
+    """uint8 images of shape (N, H, W), (N, H, W, C) or (N, C, H, W), with 1 or 3 channels.
+
+    `labels` are names, class numbers, or soft or multi-label rows; leave them out for
+    unlabelled images. `classes` names the classes in order, or maps names to numbers.
+    A loader keeps the array on its GPU if it fits in the cache's budget.
+    """
+
+    def __init__(
+        self,
+        images: Any,
+        labels: Any = None,
+        classes: Sequence[str] | Mapping[str, int] | None = None,
+    ) -> None:
+        pixels = np.asarray(images)
+        shape = pixels.shape
+        if pixels.ndim == 3:
+            pixels = pixels[..., None]
+        elif pixels.ndim == 4 and shape[3] not in (1, 3):
+            pixels = pixels.transpose(0, 2, 3, 1)
+        if pixels.dtype != np.uint8 or pixels.shape[3:] not in ((1,), (3,)) or not pixels.size:
+            raise ValueError(
+                f"expected uint8 images of shape (N, H, W), (N, H, W, C) or (N, C, H, W) with "
+                f"C = 1 or 3, got {pixels.dtype} of shape {shape}"
+            )
+        self.pixels = np.ascontiguousarray(pixels)
+        """(N, H, W, C)."""
+        self.labels, found = encode_labels(labels, len(pixels), classes)
+        self.set_classes(found)
+
+    def images(self, indices: np.ndarray) -> Any:
+        return self.pixels[indices]
+
+    def identity(self) -> Sequence[Any]:
+        some = self.pixels[:: -(-len(self) // _SAMPLES_IN_IDENTITY)]
+        return [np.ascontiguousarray(some), *super().identity()]

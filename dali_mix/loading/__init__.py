@@ -1,0 +1,1 @@
+"""From a data set to decoded pixels: order, read, decode, cache and prefetch."""
