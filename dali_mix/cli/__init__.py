@@ -1,0 +1,46 @@
+"""The `dali-mix` command.
+
+Each subcommand is a module here, with a docstring whose first line is its help,
+`add_arguments(parser)`, and `run(arguments)`, which returns the exit status.
+"""
+
+import argparse
+import importlib
+import signal
+import sys
+from collections.abc import Sequence
+
+COMMANDS = ("demo", "preview", "check", "doctor", "search")
+_USERS_MISTAKES = (ValueError, OSError, ImportError, RuntimeError)
+
+
+def build_parser(commands: Sequence[str] = COMMANDS) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="dali-mix", description="Try, check and tune dali_mix.")
+    subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name in commands:
+        module = importlib.import_module(f"{__name__}.{name}")
+        summary = (module.__doc__ or "").partition("\n")[0]
+        subparser = subparsers.add_parser(name, help=summary, description=summary)
+        module.add_arguments(subparser)
+        subparser.add_argument("--traceback", action="store_true", help="show where errors arise")
+        subparser.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    show_traceback = False
+    try:
+        # Only the chosen command is imported, so `doctor` runs where the others cannot.
+        parser = build_parser([name for name in COMMANDS if name in argv[:1]] or COMMANDS)
+        arguments = parser.parse_args(argv or ["--help"])
+        show_traceback = arguments.traceback
+        return arguments.run(arguments)
+    except KeyboardInterrupt:
+        print("\ndali-mix: interrupted", file=sys.stderr)
+        return 128 + signal.SIGINT
+    except _USERS_MISTAKES as error:
+        if show_traceback:
+            raise
+        print(f"dali-mix: {error}", file=sys.stderr)
+        return 1

@@ -1,0 +1,129 @@
+"""Runs the Python blocks of each page of the manual, and follows its links."""
+
+import json
+import re
+from pathlib import Path
+from urllib.parse import unquote
+
+import pytest
+import torch
+from PIL import Image
+
+import dali_mix as dm
+from tests.support import photograph
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+CLASSES = 10
+FENCE = re.compile(
+    r"^(?P<skip> *<!-- not run -->\s*\n)?(?P<indent> *)```(?P<language>\w*)\n"
+    r"(?P<code>.*?)^(?P=indent)```$",
+    re.MULTILINE | re.DOTALL,
+)
+
+
+def python_blocks(text):
+    """Each block that is to run, padded so that a traceback gives the page's line numbers."""
+    for block in FENCE.finditer(text):
+        if block["language"] == "python" and not block["skip"]:
+            code = re.sub(f"(?m)^{block['indent']}", "", block["code"])
+            yield "\n" * text.count("\n", 0, block.start("code")) + code
+
+
+def anchors(page):
+    """The anchors that GitHub gives a page's headings."""
+    headings = re.findall(r"(?m)^#+ (.*)", FENCE.sub("", page.read_text(encoding="utf-8")))
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def broken_links(page):
+    prose = re.sub(r"`[^`\n]*`", "", FENCE.sub("", page.read_text(encoding="utf-8")))
+    for link in re.findall(r'(?:\]\(|\b(?:src|href)=")([^)"\s]+)', prose):
+        if not re.match(r"\w+:", link):
+            path, _, anchor = unquote(link).partition("#")
+            target = page.parent / path if path else page
+            if not target.exists() or (
+                anchor and target.suffix == ".md" and anchor not in anchors(target)
+            ):
+                yield link
+
+
+def write_photograph(path, rng):
+    height, width = rng.integers(48, 96, 2).tolist()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(photograph(rng, height, width)).save(path)
+    return height, width
+
+
+def write_coco(root, rng):
+    images, boxes = [], []
+    for number in range(1, 41):
+        name = f"{number:012}.jpg"
+        height, width = write_photograph(root / "train2017" / name, rng)
+        images.append({"id": number, "file_name": name, "height": height, "width": width})
+        for _ in range(rng.integers(1, 4)):
+            box = [*rng.integers(0, 20, 2).tolist(), *rng.integers(12, 28, 2).tolist()]
+            entry = {"id": len(boxes) + 1, "image_id": number, "category_id": len(boxes) % 3 + 1}
+            boxes.append(entry | {"bbox": box, "area": box[2] * box[3], "iscrowd": 0})
+    categories = [{"id": n, "name": name} for n, name in enumerate(["person", "bicycle", "car"], 1)]
+    content = {"info": {}, "images": images, "annotations": boxes, "categories": categories}
+    (root / "annotations").mkdir()
+    (root / "annotations" / "instances_train2017.json").write_text(json.dumps(content))
+
+
+@pytest.fixture
+def readers_folder(tmp_path, rng, monkeypatch):
+    """The working folder that the manual takes its reader to have."""
+    for split, count in {"train": 300, "val": 20}.items():
+        for number in range(count):
+            folder = tmp_path / "imagenet" / split / f"n{number % CLASSES:02}"
+            write_photograph(folder / f"{number}.jpg", rng)
+    write_coco(tmp_path / "coco", rng)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)  # `model` is on the CPU
+
+
+def page_name(page):
+    return str(page.relative_to(ROOT))
+
+
+@pytest.mark.usefixtures("readers_folder")
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if any(python_blocks(page.read_text(encoding="utf-8")))],
+    ids=page_name,
+)
+def test_code_runs(page):
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(
+        torch.nn.Conv2d(3, 4, 1, stride=8),
+        torch.nn.AdaptiveAvgPool2d(1),
+        torch.nn.Flatten(),
+        torch.nn.Linear(4, CLASSES),
+    )
+    names = {"__name__": "__main__", "dm": dm, "torch": torch, "F": torch.nn.functional}
+    names["model"] = model
+    try:
+        for code in python_blocks(page.read_text(encoding="utf-8")):
+            exec(compile(code, page, "exec"), names)
+    finally:
+        names.clear()  # frees the page's loaders and their threads
+
+
+@pytest.mark.parametrize("page", PAGES, ids=page_name)
+def test_links_lead_somewhere(page):
+    assert list(broken_links(page)) == []
+
+
+def test_blocks_are_found_at_their_lines():
+    text = "```sh\nls\n```\n<!-- not run -->\n```python\na\n```\n- item\n  ```python\n  b\n  ```\n"
+    assert list(python_blocks(text)) == ["\n" * 9 + "b\n"]
+
+
+def test_broken_links_are_found(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text(
+        "# The `dm.fn` node\n[a](#the-dmfn-node) [b](page.md#gone) ![c](gone.png) `[d](code)` "
+        "[e](https://example.com/x)"
+    )
+    assert list(broken_links(page)) == ["page.md#gone", "gone.png"]
