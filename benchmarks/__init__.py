@@ -1,0 +1,1 @@
+"""dali_mix beside its peers. Run `python -m benchmarks --help`."""

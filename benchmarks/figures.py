@@ -1,0 +1,61 @@
+"""Looks up measured figures, for targets."""
+
+from collections.abc import Iterable
+from statistics import median
+from typing import Any
+
+OURS = "dali_mix"
+RATE = "images/s"
+CORES_BUSY, HOST_MEMORY, GPU_MEMORY = "cores busy", "host MB", "GPU MB"
+
+Record = dict[str, Any]
+
+
+class NotMeasured(LookupError):
+    """A figure that the results lack; the message says why."""
+
+
+def series(contender: Record, unit: str = RATE) -> list[float]:
+    return [turn[unit] for turn in contender["turns"] if unit in turn]
+
+
+class Figures:
+    """The results from one device. `notes` collects what qualifies the figures looked up."""
+
+    def __init__(self, cases: Iterable[Record], device: str) -> None:
+        self._cases = {case["name"]: case for case in cases if case["setup"]["device"] == device}
+        self.notes: list[str] = []
+
+    def _case(self, name: str) -> Record:
+        if name not in self._cases:
+            raise NotMeasured("not run")
+        return self._cases[name]
+
+    def series(self, case: str, name: str, unit: str = RATE) -> list[float]:
+        """One figure for each timed turn."""
+        for contender in self._case(case)["contenders"]:
+            if contender["name"] == name and (values := series(contender, unit)):
+                return values
+        raise NotMeasured(f"no figure for {name}")
+
+    def median(self, case: str, name: str, unit: str = RATE) -> float:
+        return median(self.series(case, name, unit))
+
+    def fastest(self, case: str, role: str, among: str | tuple[str, ...] = "") -> float:
+        """The best median rate in a role, among the names that start with `among`."""
+        sweeps = (other for other in self._cases.values() if other["extends"] == case)
+        rates = {}
+        for part in (self._case(case), *sweeps):
+            for contender in part["contenders"]:
+                name = contender["name"]
+                if contender["role"] != role or not name.startswith(among):
+                    continue
+                if values := series(contender):
+                    rates[name] = median(values)
+                elif contender["status"] == "failed":
+                    self.notes.append(f"{name} failed")
+        if not rates:
+            raise NotMeasured(f"no figure for any {role}")
+        best = max(rates, key=rates.__getitem__)
+        self.notes.append(f"{role}: {best}")
+        return rates[best]

@@ -1,0 +1,127 @@
+"""A contender in its own process group, which is frozen between its turns.
+
+So its threads and workers neither slow another contender nor prefetch while the clock stands, and
+a crash or a hang costs only its own result.
+"""
+
+import contextlib
+import multiprocessing
+import os
+import signal
+import time
+import traceback
+from collections.abc import Mapping
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import torch
+
+from benchmarks.declare import Contender, Epoch, Setup
+from benchmarks.figures import CORES_BUSY, GPU_MEMORY, HOST_MEMORY, RATE
+from benchmarks.machine import first_cores, resident_bytes
+
+_POLL_SECONDS = 0.5
+
+
+class ContenderFailed(RuntimeError):
+    pass
+
+
+def _timed(epoch: Epoch, gpu: bool, least_seconds: float) -> dict[str, float]:
+    images, start = 0, time.perf_counter()
+    while True:
+        result = epoch()
+        if gpu:
+            torch.cuda.synchronize()
+        if isinstance(result, Mapping):
+            return dict(result)
+        images += result
+        if (elapsed := time.perf_counter() - start) >= least_seconds:
+            return {RATE: images / elapsed}
+
+
+def _serve(pipe: Connection, contender: Contender, setup: Setup) -> None:
+    try:
+        os.sched_setaffinity(0, first_cores(setup.cores))
+        torch.set_num_threads(setup.cores)
+        torch.manual_seed(0)
+        epoch, gpu_bytes = None, 0
+        while True:
+            least_seconds = pipe.recv()
+            # The others are frozen, so what the GPU loses during a turn is this contender's.
+            free = torch.cuda.mem_get_info()[0] if setup.gpu else 0
+            epoch = epoch or contender.build(setup)
+            figures = _timed(epoch, setup.gpu, least_seconds)
+            figures[HOST_MEMORY] = resident_bytes() / 1e6
+            if setup.gpu:
+                gpu_bytes += free - torch.cuda.mem_get_info()[0]
+                figures[GPU_MEMORY] = gpu_bytes / 1e6
+            pipe.send(figures)
+    except Exception as error:
+        traceback.print_exc()
+        pipe.send(f"{type(error).__name__}: {error}")
+
+
+def _cpu_seconds(group: int) -> float:
+    ticks = 0
+    for path in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):  # the process has ended since
+            if os.getpgid(int(path.name)) == group:
+                ticks += sum(
+                    map(int, (path / "stat").read_text().rpartition(")")[2].split()[11:15])
+                )
+    return ticks / os.sysconf("SC_CLK_TCK")
+
+
+class ContenderProcess:
+    def __init__(self, contender: Contender, setup: Setup) -> None:
+        context = multiprocessing.get_context("fork")
+        self._pipe, theirs = context.Pipe()
+        self._process = context.Process(target=self._start, args=(theirs, contender, setup))
+        self._process.start()
+        theirs.close()
+        self._group = self._process.pid or 0
+        os.setpgid(self._group, self._group)
+        self._signal(signal.SIGSTOP)
+        self._closed = False
+        self.seconds = 0.0
+        """How long the last turn took."""
+
+    @staticmethod
+    def _start(pipe: Connection, contender: Contender, setup: Setup) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        multiprocessing.set_start_method("fork", force=True)  # for the peers' DataLoaders
+        _serve(pipe, contender, setup)
+
+    def _signal(self, number: int) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self._group, number)
+
+    def turn(self, least_seconds: float, timeout: float) -> dict[str, float]:
+        """The figures of as many whole epochs as fill `least_seconds`. The first turn builds."""
+        cpu_before, start = _cpu_seconds(self._group), time.perf_counter()
+        try:
+            self._pipe.send(least_seconds)
+            self._signal(signal.SIGCONT)
+            # A dead contender's workers may hold the pipe open.
+            while not self._pipe.poll(_POLL_SECONDS):
+                if not self._process.is_alive():
+                    raise EOFError
+                if time.perf_counter() - start > timeout:
+                    raise ContenderFailed(f"a turn took more than {timeout:g} s")
+            answer = self._pipe.recv()
+        except (EOFError, ConnectionError):
+            self.close()
+            raise ContenderFailed(f"its process ended with code {self._process.exitcode}") from None
+        self._signal(signal.SIGSTOP)
+        self.seconds = time.perf_counter() - start
+        if isinstance(answer, str):
+            raise ContenderFailed(answer)
+        return answer | {CORES_BUSY: (_cpu_seconds(self._group) - cpu_before) / self.seconds}
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            self._signal(signal.SIGKILL)
+            self._process.join()
+            self._pipe.close()
