@@ -1,4 +1,5 @@
-// Runs each image's own chain of uint8 ops, with Pillow's arithmetic. Built for one CHANNELS.
+// Runs each image's own chain of uint8 ops, with Pillow's arithmetic. Built for one CHANNELS,
+// and for ROUNDS: whether the Pillow to equal rounds its blends (from 13.1) or truncates them.
 // A block takes one image through its whole chain, so a batch needs one launch whatever its ops.
 
 enum OpCode {
@@ -49,7 +50,7 @@ struct Tables {
 };
 
 INLINE u8 blend(float base, float value, float factor) {
-  const float mixed = base + factor * (value - base);
+  const float mixed = base + factor * (value - base) + (ROUNDS ? 0.5f : 0.0f);
   return int(mixed < 0 ? 0 : mixed > 255 ? 255 : mixed);
 }
 
@@ -93,9 +94,12 @@ INLINE void tabulate_histogram_op(int code, View image, const u32* histogram, u8
   while (!histogram[low]) ++low;
   while (!histogram[high]) --high;
   if (code == AUTO_CONTRAST) {
-    const double scale = 255.0 / max(high - low, 1);
-    for (int v = threadIdx.x % LANES; v < 256; v += LANES)
-      lookup[v] = high == low ? v : clamp(int(v * scale - low * scale), 0, 255);
+    const int range = max(high - low, 1);
+    const double scale = 255.0 / range;
+    for (int v = threadIdx.x % LANES; v < 256; v += LANES) {
+      const int stretched = ROUNDS ? (v - low) * 255 / range : int(v * scale - low * scale);
+      lookup[v] = high == low ? v : clamp(stretched, 0, 255);
+    }
     return;
   }
   const u32 step = (u32(image.height) * image.width - histogram[high]) / 255;

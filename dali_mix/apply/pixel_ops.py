@@ -1,12 +1,19 @@
 """Runs a chain of pixel ops on each image."""
 
 import numpy as np
+import PIL
 
 from dali_mix.apply.images import Images
 from dali_mix.runtime import Backend
 from dali_mix.runtime.source import Kernel, struct
 
 _CHAIN = struct("pixel_ops.cu", "Chain")
+# The ops equal the installed Pillow's, whose arithmetic moved by a level in 13.1.
+_PILLOW_ROUNDS = tuple(map(int, PIL.__version__.split(".")[:2])) >= (13, 1)
+
+
+def pixel_ops_kernel(channels: int) -> Kernel:
+    return Kernel("pixel_ops", 512, (("CHANNELS", channels), ("ROUNDS", int(_PILLOW_ROUNDS))))
 
 
 def run_ops(backend: Backend, images: Images, ops: np.ndarray, results: Images) -> None:
@@ -19,7 +26,7 @@ def run_ops(backend: Backend, images: Images, ops: np.ndarray, results: Images) 
     chains["source"], chains["size"] = images.addresses, images.sizes
     chains["result"], chains["spare"] = results.addresses, spares.addresses
     backend.launch(
-        Kernel("pixel_ops", block=512, defines=(("CHANNELS", images.channels),)),
+        pixel_ops_kernel(images.channels),
         len(chains),
         int(images.bytes.sum()) * (ops.shape[1] + 1),
         chains=chains,

@@ -1,0 +1,51 @@
+"""Every kernel builds for real GPUs, with the layouts that Python packs."""
+
+import pytest
+import torch
+from cupy_backends.cuda.libs import nvrtc
+
+from dali_mix.apply.finish import Format, finish_kernel
+from dali_mix.apply.pixel_ops import pixel_ops_kernel
+from dali_mix.runtime import source
+from dali_mix.runtime.cuda import OPTIONS, cuda_source
+from dali_mix.runtime.source import Kernel
+
+KERNELS = [
+    Kernel("copy"),
+    Kernel("targets"),
+    *(Kernel("gather", defines=(("CHANNELS", channels),)) for channels in (1, 3)),
+    *map(pixel_ops_kernel, (1, 3)),
+    finish_kernel(torch.uint8, False, 3, 0, Format(), simd=False),
+    finish_kernel(torch.uint8, False, 3, 4, Format(dtype=torch.bfloat16, channels_last=True), False),
+    finish_kernel(torch.float16, True, 3, 0, Format(dtype=torch.float16), simd=False),
+    finish_kernel(torch.bfloat16, False, 1, 0, Format(), simd=False),
+]
+
+
+def build(code, architecture):
+    program = nvrtc.createProgram(code, "kernel.cu", (), ())
+    try:
+        nvrtc.compileProgram(program, (*OPTIONS, f"-arch=sm_{architecture}"))
+        return nvrtc.getCUBIN(program)
+    except nvrtc.NVRTCError:
+        pytest.fail(nvrtc.getProgramLog(program))
+    finally:
+        nvrtc.destroyProgram(program)
+
+
+def test_no_kernel_is_left_out():
+    assert {path.stem for path in source.FOLDER.glob("*.cu")} == {k.name for k in KERNELS}
+
+
+@pytest.mark.parametrize("architecture", [80, 90])
+@pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: f"{kernel.name}{dict(kernel.defines) or ''}")
+def test_builds_with_the_structs_that_python_sees(kernel, architecture):
+    file = f"{kernel.name}.cu"
+    shared = {"Window", "Gather", "Op", "Chain", "Mask", "Mix", "Layer", "Pairing", "Copy"}
+    names = [name for name in shared if f"struct {name} {{" in source.read(file)]
+    asserts = [
+        f'static_assert(sizeof({name}) == {source.struct(file, name).itemsize}, "{name}");'
+        for name in [*names, kernel.arguments_name]
+    ]
+    binary = build("\n".join([cuda_source(kernel), *asserts]), architecture)
+    assert f".text.{kernel.name}".encode() in binary
