@@ -1,0 +1,37 @@
+"""Which images train a model, and which judge it."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+
+from dali_mix import seeding
+
+
+def find_splits(folder: str | os.PathLike[str]) -> tuple[Path, Path | None]:
+    """`folder`'s train/ and its val/ or test/, or else the folder itself and None."""
+    found = {path.name.lower(): path for path in Path(folder).glob("*") if path.is_dir()}
+    if "train" not in found:
+        return Path(folder), None
+    held_out = [found.pop(name) for name in ("val", "valid", "validation", "test") if name in found]
+    if not held_out and any(name[0] not in "._" for name in found.keys() - {"train"}):
+        return Path(folder), None  # a class of trains
+    return found["train"], held_out[0] if held_out else None
+
+
+def hold_out(labels: np.ndarray, share: float, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """The indices that are kept, and those of a random `share` of each class.
+
+    A class of two or more samples is on both sides. Classes take turns in both lists, so the
+    head of either is balanced too.
+    """
+    shuffled = seeding.generator(seed, "hold out").permutation(len(labels))
+    order = shuffled[np.argsort(labels[shuffled], kind="stable")]
+    _, starts, counts = np.unique(labels[order], return_index=True, return_counts=True)
+    places = np.arange(len(order)) - starts.repeat(counts)
+    held = places < np.minimum(np.maximum(np.rint(counts * share), 1), counts - 1).repeat(counts)
+    if not held.any():
+        raise ValueError("expected a class of 2 or more images to hold some out from, got none")
+    in_turns = np.argsort((places + 0.5) / counts.repeat(counts), kind="stable")
+    order, held = order[in_turns], held[in_turns]
+    return order[~held], order[held]
