@@ -14,3 +14,13 @@ class BadSamples(Exception):
         super().__init__(reasons)
         self.reasons = dict(reasons)
         """By index in the data set."""
+
+
+def reason_for(error: Exception) -> str:
+    """Why an image failed, without its path, which the message around it gives."""
+    return getattr(error, "strerror", None) or str(error) or type(error).__name__
+
+
+def printable(text: str) -> str:
+    """With escapes for what would break a line, steer a terminal or fail to encode."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -1,10 +1,21 @@
 """Whatever a user passes as `data`, as a `BaseDataset`."""
 
 import os
-from collections.abc import Mapping
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from dali_mix.data.base import BaseDataset, Dataset
+import numpy as np
+from torch.utils.data import ConcatDataset, Subset
+
+from dali_mix.data.array import ImageArray
+from dali_mix.data.base import BaseDataset, Dataset, number_classes
 from dali_mix.data.folder import ImageFolder, list_folder
+from dali_mix.data.hugging_face import is_hugging_face
+from dali_mix.data.image_list import ImageList
+from dali_mix.data.map_style import MapDataset, own_classes
+from dali_mix.data.selection import Selection, joint_classes
+from dali_mix.data.tying import relabeled
 
 Data = str | os.PathLike[str] | BaseDataset | Dataset
 
@@ -12,10 +23,74 @@ Data = str | os.PathLike[str] | BaseDataset | Dataset
 def as_dataset(
     data: Data, class_to_idx: Mapping[str, int] | None = None, flat_is_unlabeled: bool = False
 ) -> BaseDataset:
-    """With `class_to_idx`, the labels are renumbered to match it."""
+    """With `class_to_idx`, the labels are renumbered to match it. `data` is never changed."""
+    if class_to_idx is not None:
+        class_to_idx = number_classes(class_to_idx)
     if isinstance(data, str | os.PathLike):
         flat = flat_is_unlabeled and os.path.isdir(data) and not list_folder(os.fspath(data))[0]
         return ImageFolder(data, class_to_idx, labeled=not flat)
-    if isinstance(data, BaseDataset):
+    dataset = _adapt(data, class_to_idx)
+    if class_to_idx is None or not dataset.classes or dataset.class_to_idx == class_to_idx:
+        return dataset
+    if dataset.holds_labels:
+        return relabeled(dataset, class_to_idx)
+    return Selection([dataset], None, class_to_idx)
+
+
+def _indexes_like(data: object, kind: Any) -> bool:
+    """A subclass with a `__getitem__` of its own must be asked for its samples."""
+    return getattr(type(data), "__getitem__", None) is kind.__getitem__
+
+
+def _adapt(data: Any, class_to_idx: Mapping[str, int] | None) -> BaseDataset:
+    """`class_to_idx` serves only data sets that would otherwise be read to find their classes."""
+    if isinstance(data, BaseDataset) and _indexes_like(data, BaseDataset):
         return data
-    raise ValueError(f"expected a folder or a data set, got {type(data).__name__}")
+    if _indexes_like(data, Subset):
+        whole = _adapt(data.dataset, class_to_idx)
+        return _select([whole], _checked_picks(data.indices, len(whole)))
+    if _indexes_like(data, ConcatDataset):
+        return _select([_adapt(part, class_to_idx) for part in data.datasets if len(part)], None)
+    folders = sys.modules.get("torchvision.datasets.folder")
+    if folders and _indexes_like(data, folders.DatasetFolder):
+        decoders = folders.default_loader, folders.pil_loader
+        if data.loader in decoders or getattr(data.loader, "__name__", "") == "decode_image":
+            return _from_torchvision(data)
+    has_classes = is_hugging_face(data) or own_classes(data) is not None
+    return MapDataset(data, None if has_classes else class_to_idx)
+
+
+def _checked_picks(indices: Any, count: int) -> np.ndarray:
+    picks = np.asarray(indices)
+    if picks.ndim != 1 or not picks.size or picks.dtype.kind not in "iu":
+        raise ValueError(f"expected a Subset with a list of indices, got {indices!r:.80}")
+    picks = picks.astype(np.int64)
+    if (outside := (picks < -count) | (picks >= count)).any():
+        raise ValueError(f"expected a Subset with indices below {count}, got {picks[outside][0]}")
+    return picks % count
+
+
+def _select(parts: Sequence[BaseDataset], picks: np.ndarray | None) -> BaseDataset:
+    if not parts:
+        raise ValueError("expected a data set with samples, got an empty ConcatDataset")
+    classes = joint_classes(parts)
+    selection = Selection(parts, picks, classes)
+    arrays = [part.pixels for part in parts if isinstance(part, ImageArray)]
+    if len(arrays) < len(parts) or len({pixels.shape[1:] for pixels in arrays}) > 1:
+        return selection
+    array = ImageArray(np.concatenate(arrays) if picks is None else arrays[0][picks])
+    array.labels = selection.labels
+    array.set_classes(classes)
+    return array
+
+
+def _from_torchvision(data: Any) -> ImageList:
+    if data.transform is not None:
+        raise ValueError(
+            f"expected a {type(data).__name__} without a transform, since the loader crops and "
+            f"augments; got one with a {type(data.transform).__name__}"
+        )
+    paths, labels = (path for path, _ in data.samples), [label for _, label in data.samples]
+    if data.target_transform is not None:  # the folders' names no longer describe the labels
+        return ImageList(paths, list(map(data.target_transform, labels)))
+    return ImageList(paths, labels, own_classes(data))

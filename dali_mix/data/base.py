@@ -4,7 +4,7 @@ import hashlib
 import os
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from functools import cached_property
 from typing import Any, Protocol, runtime_checkable
 
@@ -14,12 +14,39 @@ from dali_mix import checks
 
 Encoded = str | bytes
 """An image file's path, or its content."""
+Classes = Sequence[str] | Mapping[str, int]
+"""Names in order, or a `class_to_idx`."""
 UNLABELED = -1
+MOST_CLASSES = 2**24
+_SAMPLES_IN_IDENTITY = 4
+
+
+class Numbered(list[str]):
+    """Stands for the classes of labels that are bare numbers."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__(map(str, range(checks.integer("the class count", count, 1, MOST_CLASSES))))
+
+
+def expand_labels(labels: np.ndarray, classes: int) -> np.ndarray:
+    """Labels in the form that a data set keeps, as int64 (B,) or float32 (B, K)."""
+    if labels.ndim == 1:
+        return labels.astype(np.int64, copy=False)
+    if labels.dtype.kind == "f":
+        return labels.astype(np.float32, copy=False)
+    rows = np.zeros((len(labels), classes), np.float32)
+    present = labels != UNLABELED
+    rows[present.nonzero()[0], labels[present]] = 1
+    return rows
 
 
 @runtime_checkable
 class Dataset(Protocol):
-    """Any object with these two methods and a `classes` list of names is a data set."""
+    """Any object with these two methods is a data set.
+
+    A `classes` list of names is optional. Without one, every sample is read once at the start
+    to find the classes.
+    """
 
     def __len__(self) -> int: ...
 
@@ -33,7 +60,12 @@ class BaseDataset(ABC):
     classes: list[str]
     class_to_idx: dict[str, int]
     labels: np.ndarray
-    """Class numbers of shape (N,), or float32 rows of shape (N, K)."""
+    """Class numbers of shape (N,), float32 rows of shape (N, K), or each sample's class numbers
+    padded with -1 to shape (N, M)."""
+    numbered = False
+    """Whether the classes have no names of their own."""
+    holds_labels = True
+    """False where labels come with the images, so that `labels` must read every sample."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -49,8 +81,7 @@ class BaseDataset(ABC):
 
     def labels_of(self, indices: np.ndarray) -> np.ndarray:
         """int64 (B,) or float32 (B, K)."""
-        labels = self.labels[indices]
-        return labels.astype(np.int64 if labels.ndim == 1 else np.float32, copy=False)
+        return expand_labels(self.labels[indices], len(self.classes))
 
     def fetch(self, indices: np.ndarray, wanted: np.ndarray) -> tuple[Sequence[Any], np.ndarray]:
         """The images of the `wanted` samples (the others are cached), and the labels of all."""
@@ -64,20 +95,34 @@ class BaseDataset(ABC):
         """Buffers that tell this data set from another, wherever its folder lies."""
         return [np.ascontiguousarray(self.labels)]
 
+    def witnesses(self) -> list[int]:
+        """The few samples whose content goes into the identity."""
+        count = _SAMPLES_IN_IDENTITY
+        return sorted({(2 * n + 1) * len(self) // (2 * count) for n in range(count)})
+
     @cached_property
     def fingerprint(self) -> str:
         sums = [len(self), *map(zlib.crc32, self.identity())]
         return hashlib.sha256(repr(sums).encode()).hexdigest()[:16]
 
-    def set_classes(self, classes: Sequence[str] | Mapping[str, int]) -> None:
+    def set_classes(self, classes: Classes) -> None:
         """From names in order, or from a `class_to_idx` whose numbers may repeat or have gaps."""
-        if not isinstance(classes, Mapping):
-            self.classes = list(classes)
-            self.class_to_idx = {name: number for number, name in enumerate(self.classes)}
-            return
-        self.class_to_idx = {
-            name: checks.integer(f"class_to_idx[{name!r}]", number, 0, 2**24)
-            for name, number in classes.items()
-        }
+        self.numbered = isinstance(classes, Numbered)
+        self.class_to_idx = number_classes(classes)
         names = {number: name for name, number in reversed(self.class_to_idx.items())}
         self.classes = [names.get(n, str(n)) for n in range(max(names, default=-1) + 1)]
+
+
+def number_classes(classes: Classes) -> dict[str, int]:
+    if isinstance(classes, Mapping):
+        return {
+            str(name): checks.integer(f"class_to_idx[{name!r}]", number, 0, MOST_CLASSES - 1)
+            for name, number in classes.items()
+        }
+    if isinstance(classes, str | bytes | Set) or not isinstance(classes, Iterable):
+        raise ValueError(f"expected classes to be a list of names or a dict, got {classes!r}")
+    numbers: dict[str, int] = {}
+    for number, name in enumerate(map(str, classes)):
+        # Two classes may share a name, as ImageNet's cranes do.
+        numbers[f"{name} ({number})" if name in numbers else name] = number
+    return numbers

@@ -53,7 +53,7 @@ def _open(stream: io.BytesIO) -> Image.Image:
     return image
 
 
-def _as_ppm(image: Image.Image) -> tuple[bytes, int, int]:
+def as_ppm(image: Image.Image) -> tuple[bytes, int, int]:
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I"):  # 16 bits, which Pillow would clip
         image = Image.fromarray((np.asarray(image) / 257 + 0.5).clip(0, 255).astype(np.uint8))
@@ -77,7 +77,7 @@ def read_carefully(image: str | bytes, decode: bool = False) -> tuple[bytes, int
         plain_jpeg = opened.format in ("JPEG", "MPO") and opened.mode in ("L", "RGB")
         # The stream now stands past the header, whose thumbnail has an end marker of its own.
         if decode or not plain_jpeg or content.find(JPEG_END, stream.tell()) < 0:
-            return _as_ppm(opened)
+            return as_ppm(opened)
         if opened.getexif().get(_ORIENTATION_TAG) in _SIDEWAYS:
             return content, opened.width, opened.height
         return content, opened.height, opened.width
