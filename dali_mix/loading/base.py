@@ -4,26 +4,28 @@ import os
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
+from types import SimpleNamespace
 from typing import Any, Generic, Literal, Self, TypedDict, TypeVar
 
 import torch
 
-from dali_mix import checks, seeding
+from dali_mix import checks
 from dali_mix.data.base import BaseDataset
+from dali_mix.loading.agreement import Seed, check_agreement
 from dali_mix.loading.cache import Cache
 from dali_mix.loading.decoder import Decoder
-from dali_mix.loading.machine import core_share, find_device
-from dali_mix.loading.order import Batching, ShardedOrder, Step
-from dali_mix.loading.progress import Progress
-from dali_mix.loading.ranks import Ranks, SharedSeed, can_confer, check_agreement, find_ranks
-from dali_mix.loading.sampler import SamplerOrder
+from dali_mix.loading.machine import check_device, core_share, find_device
+from dali_mix.loading.order import Batching, ShardedOrder
+from dali_mix.loading.progress import Progress, from_state, to_state
+from dali_mix.loading.ranks import Ranks, can_confer, find_ranks, given_ranks
+from dali_mix.loading.sampler import SamplerOrder, epoch_of
 from dali_mix.loading.skipping import SkippedImages
 from dali_mix.loading.stats import Stats
-from dali_mix.loading.workers import Task, Work, Workers
-from dali_mix.state import check_seal, seal
+from dali_mix.loading.workers import Place, Task, Work, Workers
 
 BatchType = TypeVar("BatchType")
-_STATE_KIND = "dali_mix.Loader"
+_LONGEST_LOOK = 8
+"""Batches that one rank may look at alone, before it waits to confer with the others."""
 
 
 class LoaderOptions(TypedDict, total=False):
@@ -82,32 +84,23 @@ class BaseLoader(Generic[BatchType]):
         rank: int | None = None,
         world_size: int | None = None,
     ) -> None:
-        self.dataset, self.train, self.sampler = dataset, train, sampler
+        self.dataset, self.train, self._sampler = dataset, train, sampler
         self.batch_size = checks.integer("batch_size", batch_size, 1)
         self.drop_last = train if drop_last is None else drop_last
         self.shuffle = (train and sampler is None) if shuffle is None else shuffle
         if self.shuffle and sampler is not None:
             raise ValueError("expected shuffle=True or a sampler, got both")
-        checks.integer(
-            "repeats" if train else "repeats, in evaluation,",
-            repeats,
-            1,
-            batch_size if train else 1,
-        )
+        if train:
+            repeats = checks.integer("repeats", repeats, 1, self.batch_size)
+        elif repeats != 1:
+            raise ValueError(f"expected repeats=1 in evaluation, got {repeats!r}")
+        if sampler is not None and not isinstance(sampler, Iterable):
+            raise ValueError(f"expected sampler to be an iterable of indices, got {sampler!r}")
         checks.one_of("on_error", on_error, ("raise", "skip"))
         if num_threads is not None:
             checks.integer("num_threads", num_threads, 1, 1024)
-        if (rank is None) != (world_size is None):
-            raise ValueError(
-                f"expected both rank and world_size or neither, got {rank} and {world_size}"
-            )
-        self._ranks = None
-        if world_size is not None:
-            checks.integer("world_size", world_size, 1)
-            self._ranks = Ranks(checks.integer("rank", rank, 0, world_size - 1), int(world_size))
-        if device is not None and torch.device(device) != torch.device("cuda"):
-            find_device(device)
-        self._device, self._num_threads = device, num_threads
+        self._ranks = given_ranks(rank, world_size)
+        self._device, self._num_threads = check_device(device), num_threads
         self._batching = Batching(self.batch_size, repeats, self.drop_last)
         self._work = Work(
             dataset,
@@ -120,11 +113,11 @@ class BaseLoader(Generic[BatchType]):
         )
         self._workers: Workers | None = None
         self._progress, self._stats, self._skipped = Progress(), Stats(), SkippedImages(dataset)
-
-        self._fixed_seed = seeding.check_seed(seed)
-        self._own_seed = seeding.seed_from_torch() if seed is None else 0
-        self._shared_seed: SharedSeed | None = None
-        self._offer_seed()
+        self._sampler_epoch = epoch_of(sampler)
+        # The data's size is left out, so that ranks with different files get as far as an error.
+        kind = f"batch_size {self.batch_size}" if sampler is None else "sampler"
+        self._seed = Seed(seed, kind if train or self.shuffle else None)
+        self._seed.offer(self._find_ranks())
 
     @property
     def classes(self) -> list[str]:
@@ -149,7 +142,7 @@ class BaseLoader(Generic[BatchType]):
     @property
     def epoch(self) -> int:
         """The epoch in progress or, between epochs, the next one."""
-        return self._progress.epoch
+        return self._progress.current_or_next
 
     @property
     def skipped(self) -> list[str]:
@@ -158,42 +151,29 @@ class BaseLoader(Generic[BatchType]):
 
     @property
     def seed(self) -> int:
-        if self._fixed_seed is not None:
-            return self._fixed_seed
-        self._offer_seed()
-        if self._shared_seed:
-            return self._shared_seed.get()
-        if self.shuffle and self.world_size > 1:
-            raise ValueError(
-                f"expected a seed, or a process group of {self.world_size} ranks to share one "
-                f"through, got neither: the ranks would shuffle differently and overlap"
-            )
-        return self._own_seed
+        return self._seed.get(self._find_ranks(), self.shuffle)
+
+    @property
+    def sampler(self) -> Any:
+        """The sampler given or else a stand-in, so that `loader.sampler.set_epoch` works."""
+        return SimpleNamespace(set_epoch=self.set_epoch) if self._sampler is None else self._sampler
+
+    @property
+    def batch_sampler(self) -> Any:
+        """Only for Lightning, which gives the epoch to `batch_sampler.sampler.set_epoch`."""
+        return SimpleNamespace(sampler=SimpleNamespace(set_epoch=self.set_epoch))
 
     def _find_ranks(self) -> Ranks:
         return self._ranks or find_ranks()
 
-    def _offer_seed(self) -> None:
-        unshared = self.shuffle and self._fixed_seed is None and not self._shared_seed
-        if unshared and can_confer(self._find_ranks()):
-            self._shared_seed = SharedSeed(self._own_seed, f"{len(self.dataset)}/{self.batch_size}")
-
     def _order(self) -> ShardedOrder | SamplerOrder:
         size, ranks = len(self.dataset), self._find_ranks()
         order: ShardedOrder | SamplerOrder
-        if self.sampler is None:
+        if self._sampler is None:
             order = ShardedOrder(size, self._batching, ranks, self.shuffle, self.train)
-            available = f"{size} samples on {ranks.world_size} rank(s)"
-        elif hasattr(self.sampler, "__len__"):
-            order = SamplerOrder(size, self._batching, ranks, self.sampler)
-            available = f"a sampler of {len(self.sampler)} indices"  # type: ignore[arg-type]
         else:
-            return SamplerOrder(size, self._batching, ranks, self.sampler)
-        if self.train and not order.step_count():
-            raise ValueError(
-                f"expected at least one batch in an epoch, got {available} with "
-                f"batch_size={self.batch_size} and drop_last={self.drop_last}"
-            )
+            order = SamplerOrder(size, self._batching, ranks, self._sampler, self.train)
+        order.check_not_empty()
         return order
 
     def __len__(self) -> int:
@@ -201,35 +181,51 @@ class BaseLoader(Generic[BatchType]):
         return self._order().step_count()
 
     def _running_workers(self) -> Workers:
-        device, workers = self.device, self._workers
-        if not workers or (workers.device, workers.process) != (device, os.getpid()):
+        # The share of cores and memory changes once a process group brings other ranks.
+        place = Place(self.device, os.getpid(), find_ranks().world_size)
+        if not self._workers or self._workers.place != place:
+            self._workers = None
             if self._work.cache:
-                self._work.cache.check_device(device)
-            workers = self._workers = Workers(self._work, device, self._num_threads or core_share())
-        return workers
+                self._work.cache.check_device(place.device)
+            self._workers = Workers(self._work, place, self._num_threads or core_share())
+        return self._workers
 
-    def _confer(self, ranks: Ranks, first: Step) -> None:
-        if self.sampler is None:
-            settings = f"batch_size {self.batch_size}, repeats {self._batching.repeats}"
-            data = f"data set {self.dataset.fingerprint} of {len(self.dataset)} samples"
-            order = f"seed {first.seed}" if self.shuffle else "no shuffle"
-            where = f"epoch {first.epoch} from position {first.position}"
-            check_agreement(ranks, f"{where}, {order}, {settings} and {data}")
-        elif hasattr(self.sampler, "set_epoch"):
-            check_agreement(ranks, f"epoch {first.epoch} of a sampler")
+    def _describe(self, seed: int, progress: Progress) -> str | None:
+        """What all ranks must have in common for this epoch, if anything."""
+        if not self.train or not can_confer(self._find_ranks()):
+            return None
+        where = f"epoch {progress.epoch} from position {progress.position}"
+        if self._sampler is not None:
+            return f"{where} of a sampler" if hasattr(self._sampler, "set_epoch") else None
+        order = f"seed {seed}" if self.shuffle else "no shuffle"
+        data = f"data set {self.dataset.fingerprint} of {len(self.dataset)} samples"
+        return f"{where}, {order}, {self._batching} and {data}"
+
+    def _begin_epoch(self) -> Progress:
+        # A script written for `DataLoader` gives the epoch to its sampler, not to the loader.
+        if (told := epoch_of(self._sampler)) is not None and told != self._sampler_epoch:
+            self.set_epoch(told)
+        self._progress = self._progress.begun()
+        self._skipped.start_epoch()
+        return self._progress
 
     def __iter__(self) -> Iterator[BatchType]:
         """The next whole epoch or, after `load_state_dict`, the rest of the saved one."""
         asked = time.perf_counter()
         order, seed, workers = self._order(), self.seed, self._running_workers()
-        progress = self._progress = self._progress.begun()
-        self._skipped.start_epoch()
-        # Ranks confer after the first batch, so that a look at one batch on one rank never waits.
-        confer = self.train and can_confer(order.ranks)
-        with closing(workers.prepare(order.steps(seed, progress.epoch, progress.position))) as work:
+        progress = self._begin_epoch()
+        steps = order.steps(seed, progress.epoch, progress.position)
+        self._sampler_epoch = epoch_of(self._sampler)
+        unconfirmed, taken = self._describe(seed, progress), 0
+        with closing(workers.prepare(iter(()) if progress.finished else steps)) as work:
             for step, prepared in work:
+                # Not after the last batch, since Lightning never asks for another.
+                if unconfirmed and taken and (step.last or taken == _LONGEST_LOOK):
+                    check_agreement(order.ranks, unconfirmed)
+                    unconfirmed = None
                 self._skipped.add(step, prepared.bad)
                 progress.took(step)
+                taken += 1
                 if prepared.batch is None:
                     continue
                 given = time.perf_counter()
@@ -238,40 +234,23 @@ class BaseLoader(Generic[BatchType]):
                 del prepared
                 asked = time.perf_counter()
                 self._stats.add_training(asked - given)
-                if confer:
-                    self._confer(order.ranks, step)
-                    confer = False
+        if unconfirmed:
+            check_agreement(order.ranks, unconfirmed)
         progress.end()
 
     def set_epoch(self, epoch: int) -> None:
         """Make `epoch` the next one. Optional: without it, each `iter()` moves on by one."""
         self._progress = self._progress.at_epoch(checks.integer("epoch", epoch, 0))
+        self._sampler_epoch = epoch_of(self._sampler)
 
     def state_dict(self) -> dict[str, Any]:
         """A few plain values from which a run resumes. Every rank's are the same in training."""
-        return seal(
-            _STATE_KIND,
-            seed=self.seed,
-            epoch=self._progress.epoch,
-            position=self._progress.position,
-            finished=self._progress.finished,
-            samples=len(self.dataset),
-            fingerprint=self.dataset.fingerprint,
-        )
+        return to_state(self.seed, self._progress, self.dataset)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on after the last batch that was taken, under any batch size or rank count."""
-        numbers = ("seed", "epoch", "position")
-        check_seal(state, _STATE_KIND, (*numbers, "finished", "samples", "fingerprint"))
-        if state["fingerprint"] != self.dataset.fingerprint:
-            raise ValueError(
-                f"expected a state from this data set ({len(self.dataset)} samples, fingerprint "
-                f"{self.dataset.fingerprint}), got one from another ({state['samples']} samples, "
-                f"fingerprint {state['fingerprint']}). To go on with changed data, call "
-                f"set_epoch({state['epoch']}) instead."
-            )
-        self._fixed_seed, epoch, position = [checks.integer(key, state[key], 0) for key in numbers]
-        self._progress = Progress.restored(epoch, position, bool(state["finished"]))
+        self._seed.given, self._progress = from_state(state, self.dataset)
+        self._sampler_epoch = epoch_of(self._sampler)
 
     def stats(self, reset: bool = False) -> dict[str, Any]:
         """How long the training loop has waited for data, in seconds, and on which stage.
@@ -304,7 +283,7 @@ class BaseLoader(Generic[BatchType]):
         """What an evaluation loader takes over. It has no cache, so the budget is not doubled."""
         rank, world_size = self._ranks or (None, None)
         return {
-            "seed": self._own_seed if self._fixed_seed is None else self._fixed_seed,
+            "seed": self._seed.given,
             "device": self._device,
             "num_threads": self._num_threads,
             "decoder": self._work.decoder,

@@ -48,6 +48,12 @@ class Batching:
     def count(self, images: int) -> int:
         return min(self.batch_size, images * self.repeats)
 
+    def __str__(self) -> str:
+        return f"batch_size={self.batch_size}, repeats={self.repeats}, drop_last={self.drop_last}"
+
+    def no_batch_error(self, available: str) -> ValueError:
+        return ValueError(f"expected at least one batch in an epoch, got {available} with {self}")
+
 
 @dataclass(frozen=True)
 class ShardedOrder:
@@ -55,7 +61,8 @@ class ShardedOrder:
     batching: Batching
     ranks: Ranks
     shuffle: bool
-    equal_steps: bool
+    train: bool
+    """Every rank takes the same number of steps, even if a few samples are then left over."""
 
     @property
     def _stride(self) -> int:
@@ -73,8 +80,13 @@ class ShardedOrder:
 
     def step_count(self, position: int = 0) -> int:
         full, rest = divmod(max(self._end - position, 0), self._stride)
-        needed = self.ranks.world_size if self.equal_steps else self.ranks.rank + 1
+        needed = self.ranks.world_size if self.train else self.ranks.rank + 1
         return full + (rest >= needed and not self.batching.drop_last)
+
+    def check_not_empty(self) -> None:
+        if self.train and not self.step_count():
+            available = f"{self.size} samples on {self.ranks.world_size} rank(s)"
+            raise self.batching.no_batch_error(available)
 
     def _indices(self, seed: int, epoch: int, positions: np.ndarray) -> np.ndarray:
         return shuffled(positions, self.size, seed, epoch) if self.shuffle else positions

@@ -1,6 +1,7 @@
 """The order that a torch sampler gives, made repeatable so that a run can resume."""
 
 import random
+from collections import deque
 from collections.abc import Iterable, Iterator, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,6 +19,12 @@ from dali_mix.seeding import derive
 _INDICES_AT_ONCE = 4096
 
 
+def epoch_of(sampler: object) -> int | None:
+    """The epoch that a sampler such as `DistributedSampler` was last given."""
+    epoch = getattr(sampler, "epoch", None)
+    return epoch if hasattr(sampler, "set_epoch") and isinstance(epoch, int) else None
+
+
 class _PrivateRandomness:
     """Stands in for the generators that a sampler draws from, while it draws.
 
@@ -25,27 +32,31 @@ class _PrivateRandomness:
     """
 
     def __init__(self, sampler: Any, seed: int, epoch: int, rank: int) -> None:
-        key = derive(seed, "sampler", epoch, rank)
-        self._sampler = sampler
-        self._states: tuple[Any, ...] = (
-            torch.Generator().manual_seed(key % 2**64).get_state(),
+        # One that shards by itself may count on all ranks drawing the same order.
+        shards = hasattr(sampler, "num_replicas") or hasattr(sampler, "rank")
+        key = derive(seed, "sampler", epoch, 0 if shards else rank)
+        self._globals: tuple[Any, Any] = (
             np.random.RandomState(key % 2**32).get_state(),
             random.Random(key).getstate(),
         )
-        self._generator = None
-        if isinstance(own := getattr(sampler, "generator", None), torch.Generator):
+        seeds = {torch.default_generator: key}
+        own = getattr(sampler, "generator", None)
+        if isinstance(own, torch.Generator) and own is not torch.default_generator:
             first = own.initial_seed()
-            later = derive(first, "sampler", epoch) % 2**64
-            self._generator = torch.Generator(own.device).manual_seed(later if epoch else first)
+            seeds[own] = derive(first, "sampler", epoch) if epoch else first
+        self._states = {
+            generator: torch.Generator(generator.device).manual_seed(value % 2**64).get_state()
+            for generator, value in seeds.items()
+        }
 
     def _swap(self) -> None:
-        current = torch.get_rng_state(), np.random.get_state(), random.getstate()
-        torch.set_rng_state(self._states[0])
-        np.random.set_state(self._states[1])
-        random.setstate(self._states[2])
-        self._states = current
-        if self._generator is not None:
-            self._sampler.generator, self._generator = self._generator, self._sampler.generator
+        current = np.random.get_state(), random.getstate()
+        np.random.set_state(self._globals[0])
+        random.setstate(self._globals[1])
+        self._globals = current
+        for generator, state in self._states.items():
+            self._states[generator] = generator.get_state()
+            generator.set_state(state)
 
     @contextmanager
     def in_place(self) -> Iterator[None]:
@@ -66,6 +77,7 @@ class SamplerOrder:
     batching: Batching
     ranks: Ranks
     sampler: Iterable[int]
+    train: bool
 
     def step_count(self) -> int:
         if not isinstance(self.sampler, Sized):
@@ -73,9 +85,12 @@ class SamplerOrder:
         full, rest = divmod(len(self.sampler), self.batching.images)
         return full + (rest > 0 and not self.batching.drop_last)
 
+    def check_not_empty(self) -> None:
+        if self.train and isinstance(self.sampler, Sized) and not self.step_count():
+            raise self.batching.no_batch_error(f"a sampler of {len(self.sampler)} indices")
+
     def _checked(self, drawn: list[Any]) -> np.ndarray:
-        indices = np.array(drawn)
-        if indices.ndim != 1 or indices.dtype.kind not in "iu":
+        if np.ndim(drawn[0]) or (indices := np.array(drawn)).dtype.kind not in "iu":
             raise ValueError(f"expected the sampler to give one index at a time, got {drawn[0]!r}")
         if (outside := (indices < 0) | (indices >= self.size)).any():
             raise ValueError(
@@ -84,34 +99,49 @@ class SamplerOrder:
             )
         return indices.astype(np.int64)
 
-    def _batches(self, seed: int, epoch: int, skip: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Each batch's indices, and the stretch of the sampler's output that they end in."""
-        randomness = _PrivateRandomness(self.sampler, seed, epoch, self.ranks.rank)
+    def _batches(
+        self, stream: Iterator[int], randomness: _PrivateRandomness, skip: int
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Each batch's indices, and the last two stretches of the sampler's output."""
+        unneeded = max(skip // _INDICES_AT_ONCE - 1, 0) * _INDICES_AT_ONCE
         with randomness.in_place():
-            if hasattr(self.sampler, "set_epoch"):
-                self.sampler.set_epoch(epoch)
-            stream = iter(self.sampler)
-        images, waiting = self.batching.images, np.empty(0, np.int64)
+            deque(islice(stream, unneeded), maxlen=0)
+        images, skip = self.batching.images, skip - unneeded
+        waiting = stretch = np.empty(0, np.int64)
         while True:
             with randomness.in_place():
                 drawn = list(islice(stream, _INDICES_AT_ONCE))
             if not drawn:
                 break
-            stretch = self._checked(drawn)
+            before, stretch = stretch, self._checked(drawn)
+            recent = np.concatenate([before, stretch])
             waiting, skip = np.concatenate([waiting, stretch[skip:]]), max(skip - len(drawn), 0)
             while len(waiting) >= images:
-                yield waiting[:images], stretch
+                yield waiting[:images], recent
                 waiting = waiting[images:]
         if len(waiting) and not self.batching.drop_last:
-            yield waiting, stretch
+            yield waiting, recent
 
     def steps(self, seed: int, epoch: int, start: int) -> Iterator[Step]:
+        """The sampler is given the epoch at once, and read as the steps are."""
+        randomness = _PrivateRandomness(self.sampler, seed, epoch, self.ranks.rank)
+        with randomness.in_place():
+            if hasattr(self.sampler, "set_epoch"):
+                self.sampler.set_epoch(epoch)
+            stream = iter(self.sampler)
+        batches = self._batches(stream, randomness, start // self.ranks.world_size)
+        return self._steps(batches, seed, epoch, start)
+
+    def _steps(
+        self, batches: Iterator[tuple[np.ndarray, np.ndarray]], seed: int, epoch: int, start: int
+    ) -> Iterator[Step]:
         rank, world_size = self.ranks
-        batches = self._batches(seed, epoch, start // world_size)
         position, upcoming = start, next(batches, None)
+        if self.train and not upcoming and not start:
+            raise self.batching.no_batch_error("a sampler that is too short or used up")
         while upcoming:
-            (indices, stretch), upcoming = upcoming, next(batches, None)
+            (indices, recent), upcoming = upcoming, next(batches, None)
             after, count = position + len(indices) * world_size, self.batching.count(len(indices))
-            spares = partial(_draw_from, stretch)
+            spares = partial(_draw_from, recent)
             yield Step(seed, epoch, rank, position, after, not upcoming, indices, count, spares)
             position = after

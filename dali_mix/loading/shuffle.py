@@ -25,12 +25,13 @@ def shuffled(positions: np.ndarray, size: int, seed: int, epoch: int) -> np.ndar
     side = max(math.isqrt(size - 1) + 1, _LEAST_SIDE)
     keys = [derive(seed, "shuffle", epoch, round_) % 2**64 for round_ in range(_ROUNDS)]
     rounds = [_scramble(np.arange(side, dtype=np.uint64) + key) % side for key in keys]
-    tables = np.array(rounds, np.int64)
+    tables, wrapped = np.array(rounds, np.int64), np.arange(2 * side) % side
 
     def permute(values: np.ndarray) -> np.ndarray:
-        left, right = np.divmod(values, side)
+        left = values // side
+        right = values - left * side
         for table in tables:
-            left, right = right, (left + table[right]) % side
+            left, right = right, wrapped.take(left + table.take(right))
         return left * side + right
 
     indices = permute(positions)

@@ -48,6 +48,14 @@ class Work:
     cache: Cache | None
 
 
+class Place(NamedTuple):
+    """Where workers run. They serve nowhere else."""
+
+    device: torch.device
+    process: int
+    world_size: int
+
+
 class Prepared(NamedTuple):
     batch: Any
     """None where evaluation left out every sample."""
@@ -84,7 +92,7 @@ def _beside_training(source: Source) -> Iterator[None]:
 
 def _hand_over(batch: Any, stream: torch.cuda.Stream) -> None:
     """Keep torch from reusing the batch's memory while the caller's stream still reads it."""
-    if isinstance(batch, torch.Tensor):
+    if isinstance(batch, torch.Tensor) and batch.is_cuda:
         batch.record_stream(stream)
     elif isinstance(batch, tuple | list | Mapping):
         for part in batch.values() if isinstance(batch, Mapping) else batch:
@@ -132,9 +140,9 @@ def _stop(pool: ThreadPoolExecutor, owner: int) -> None:
 
 
 class Workers:
-    def __init__(self, work: Work, device: torch.device, threads: int) -> None:
-        self.device, self.process, self._work = device, os.getpid(), work
-        self.decoder = work.decoder.resolved(device, threads, work.train)
+    def __init__(self, work: Work, place: Place, threads: int) -> None:
+        self.place, self.device, self.process, self._work = place, place.device, place.process, work
+        self.decoder = work.decoder.resolved(self.device, threads, work.train)
         count = self.decoder.pipelines or 1
         self.store: ImageStore | None = None
         self._sources: queue.SimpleQueue[Source] = queue.SimpleQueue()
@@ -169,6 +177,8 @@ class Workers:
         def take() -> tuple[Step, Prepared]:
             if self._closed:
                 raise RuntimeError("the loader was closed during this epoch")
+            if os.getpid() != self.process:
+                raise RuntimeError("this epoch began before a fork; call iter() again in the child")
             step, job = waiting.popleft()
             try:
                 prepared = job.result()
