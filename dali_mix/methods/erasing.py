@@ -1,5 +1,6 @@
 """Rectangles: Random Erasing (Zhong et al., 2020) and Cutout (DeVries and Taylor, 2017)."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
@@ -55,8 +56,19 @@ def centred_holes(
     set_boxes(table, y - half_side, x - half_side, y + half_side, x + half_side)
 
 
+class RectangleMethod(MaskMethod):
+    """A mask that can be drawn for areas of different sizes."""
+
+    @abstractmethod
+    def rows_within(self, rng: np.random.Generator, sizes: np.ndarray) -> np.ndarray:
+        """A row of boxes for each (height, width) in `sizes`."""
+
+    def rows(self, rng: np.random.Generator, batch: Batch) -> np.ndarray:
+        return self.rows_within(rng, np.full((batch.count, 2), (batch.height, batch.width)))
+
+
 @dataclass(frozen=True)
-class RandomErasing(MaskMethod):
+class RandomErasing(RectangleMethod):
     """Fills random rectangles. The defaults are timm's; `RandomErasing.paper()` has the paper's.
 
     `fill` is "gaussian" (N(0, 1) for each value), "color" (one N(0, 1) colour for each box),
@@ -66,6 +78,9 @@ class RandomErasing(MaskMethod):
     `area` is the erased share of the image, and `ratio` is height over width, drawn
     log-uniformly unless `log_ratio` is off. `count` is a number of boxes or a range of them;
     they share the area. A box that does not fit in `attempts` tries is left out.
+
+    In a `DetectionLoader`, `region` may be "object", which erases inside each object's box
+    with its own draw of `p`, or "both", which does that and erases over the "image" too.
     """
 
     p: Probability = 0.5
@@ -75,11 +90,13 @@ class RandomErasing(MaskMethod):
     count: int | tuple[int, int] = 1
     log_ratio: bool = True
     attempts: int = 10
+    region: Literal["image", "object", "both"] = "image"
 
     def __post_init__(self) -> None:
         super().__post_init__()
         checks.interval("count", checks.integer_pair("count", self.count, 1, MOST_BOXES))
         checks.integer("attempts", self.attempts, 1, 1000)
+        checks.one_of("region", self.region, ("image", "object", "both"))
         self._keep(
             fill=check_fill(self.fill),
             area=checks.interval("area", self.area, 0, 1),
@@ -91,11 +108,18 @@ class RandomErasing(MaskMethod):
         """The paper's ranges. Its four fills are "random", "mean", 0 and 255."""
         return cls(p, fill, area=(0.02, 0.4), log_ratio=False, attempts=100)
 
+    def check_needs_no_boxes(self) -> None:
+        if self.region != "image":
+            raise ValueError(
+                f'expected RandomErasing to have region="image", got {self.region!r}, which needs '
+                f"boxes: list it directly in a dm.DetectionLoader's augment"
+            )
+
     def rows(self, rng: np.random.Generator, batch: Batch) -> np.ndarray:
-        return self.rows_within(rng, np.full((batch.count, 2), (batch.height, batch.width)))
+        self.check_needs_no_boxes()
+        return super().rows(rng, batch)
 
     def rows_within(self, rng: np.random.Generator, sizes: np.ndarray) -> np.ndarray:
-        """A row of boxes for each (height, width) in `sizes`."""
         least, most = np.full(2, self.count).tolist()
         counts = rng.integers(least, most + 1, (len(sizes), 1))
         masks = filled_masks(rng, (len(sizes), most), self.fill)
@@ -119,7 +143,7 @@ class RandomErasing(MaskMethod):
 
 
 @dataclass(frozen=True)
-class Cutout(MaskMethod):
+class Cutout(RectangleMethod):
     """Fills `holes` squares of side `length` with the mean colour, or with another `fill`.
 
     Centres are uniform, so a hole may overhang the image. `length` is half the image's short
@@ -137,8 +161,9 @@ class Cutout(MaskMethod):
         checks.integer("holes", self.holes, 1, MOST_BOXES)
         self._keep(fill=check_fill(self.fill))
 
-    def rows(self, rng: np.random.Generator, batch: Batch) -> np.ndarray:
-        length = self.length or max(min(batch.height, batch.width) // 2, 2)
-        masks = filled_masks(rng, (batch.count, self.holes), self.fill)
-        centred_holes(rng, masks, batch.height, batch.width, length // 2)
+    def rows_within(self, rng: np.random.Generator, sizes: np.ndarray) -> np.ndarray:
+        height, width = sizes[:, :1], sizes[:, 1:]
+        length = self.length or np.maximum(np.minimum(height, width) // 2, 2)
+        masks = filled_masks(rng, (len(sizes), self.holes), self.fill)
+        centred_holes(rng, masks, height, width, length // 2)
         return masks

@@ -18,7 +18,7 @@ from dali_mix.methods.ops import KINDS, assign_partners, build_ops
 
 
 class Scale(NamedTuple):
-    """argument = max(least, base ± whole(strength · span · size)), for a strength in 0..1."""
+    """argument = base ± whole(strength · span · size), kept from `least` to `most`."""
 
     base: float = 0
     span: float = 0
@@ -26,6 +26,9 @@ class Scale(NamedTuple):
     whole: Literal["", "trunc", "round"] = ""
     size: Literal["", "height", "width", "short"] = ""
     least: float = -math.inf
+    most: float = math.inf
+    op: str = ""
+    """The op that runs, where it is not the one that the scale is named after."""
 
 
 @dataclass(frozen=True)
@@ -57,14 +60,14 @@ def _enhancements(scale: Scale) -> dict[str, Scale]:
 
 _SHARED = {
     **dict.fromkeys(("Identity", "Invert", "AutoContrast", "Equalize"), Scale()),
-    "SolarizeAdd": Scale(span=110, whole="trunc"),
+    "SolarizeAdd": Scale(span=110, whole="trunc", most=128),
     # The AutoAugment paper's ranges: a side of 60 pixels in 331, and a weight of 0.4.
     "Cutout": Scale(span=30 / 331, whole="trunc", size="short"),
     "SamplePairing": Scale(span=0.4),
 }
 _FALLING = {
-    "Posterize": Scale(4, -4, whole="trunc"),
-    "Solarize": Scale(256, -256, whole="trunc"),
+    "Posterize": Scale(4, -4, whole="trunc", least=0),
+    "Solarize": Scale(256, -256, whole="trunc", least=0),
 }
 
 _TORCHVISION = MagnitudeMap(
@@ -102,6 +105,23 @@ _AUGMIX = replace(_TPU, fill=0, interpolation="bilinear").changed(
     **_FALLING,
 )
 
+# Zoph et al. (2020). "_BBox" ops move the boxes with the image, and "_Only_BBoxes" ops work on
+# the pixels inside each box.
+_TONES = "AutoContrast Brightness Color Contrast Equalize Posterize Sharpness Solarize SolarizeAdd"
+_IN_BOXES = _geometry(0.3, Scale(span=120), Scale(span=30)) | {
+    "Cutout": Scale(span=50, whole="trunc"),
+    "Equalize": Scale(),
+    "Flip": Scale(),
+    "Solarize": _TPU.scales["Solarize"],
+}
+_DETECTION = replace(
+    _TPU,
+    scales={name: _TPU.scales[name] for name in (*_TONES.split(), "Cutout")}
+    | {f"{name}_BBox": s for name, s in _geometry(0.3, Scale(span=250), Scale(span=30)).items()}
+    | {f"{name}_Only_BBoxes": scale for name, scale in _IN_BOXES.items()}
+    | {"BBox_Cutout": Scale(span=0.75)},
+)
+
 MAPS = {
     "torchvision": _TORCHVISION,
     "trivial": _TRIVIAL,
@@ -111,6 +131,7 @@ MAPS = {
         **_enhancements(Scale(1, 0.9, signed=True, least=0.1)), **_FALLING
     ),
     "augmix": _AUGMIX,
+    "detection": _DETECTION,
 }
 
 
@@ -131,7 +152,7 @@ class Scales:
         self._top = magnitudes.top
         self._columns = np.array(
             [
-                [s.base, s.span, s.signed, s.least, s.whole == "trunc", s.whole == "round"]
+                [s.base, s.span, s.signed, s.least, s.most, s.whole == "trunc", s.whole == "round"]
                 + [s.size == size for size in ("", "height", "width", "short")]
                 for s in (magnitudes.scales[name] for name in names)
             ]
@@ -141,12 +162,12 @@ class Scales:
         self, rng: np.random.Generator, chosen: np.ndarray, levels: Any, height: Any, width: Any
     ) -> np.ndarray:
         """The argument of each chosen op at its magnitude, with a fresh sign."""
-        base, span, signed, least, truncated, rounded, *per = self._columns[:, chosen]
+        base, span, signed, least, most, truncated, rounded, *per = self._columns[:, chosen]
         size = per[0] + per[1] * height + per[2] * width + per[3] * np.minimum(height, width)
         amount = levels / self._top * (span * size)
         amount = np.where(truncated, np.trunc(amount), np.where(rounded, np.rint(amount), amount))
         negative = rng.random(chosen.shape) < signed / 2
-        return np.maximum(least, base + np.where(negative, -amount, amount))
+        return np.minimum(np.maximum(least, base + np.where(negative, -amount, amount)), most)
 
 
 class OpSet:
@@ -159,11 +180,17 @@ class OpSet:
         interpolation: Interpolation | None,
         fill: int | Sequence[int] | None,
     ) -> None:
+        runs = {name: scale.op or name for name, scale in magnitudes.scales.items()}
         for name in names:
-            checks.one_of("each op", name, sorted(magnitudes.scales.keys() & KINDS.keys()))
+            if "BBox" in str(name):
+                raise ValueError(
+                    f"expected ops for classification, got {name!r}, which needs boxes: use "
+                    f"dm.DetectionAutoAugment in a dm.DetectionLoader"
+                )
+            checks.one_of("each op", name, sorted(known for known in runs if runs[known] in KINDS))
         self.names = tuple(names)
         self._scales = Scales(magnitudes, names)
-        self._kinds = np.array([KINDS[name] for name in names])
+        self._kinds = np.array([KINDS[runs[name]] for name in names])
         self._interpolation = interpolation or magnitudes.interpolation
         self._fill = checks.per_channel("fill", magnitudes.fill if fill is None else fill, 0, 255)
 

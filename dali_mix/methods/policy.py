@@ -37,8 +37,8 @@ class PolicyArrays(NamedTuple):
 class Policy:
     """Sub-policies, each a list of (op, p, magnitude) steps, and the name of their magnitude map.
 
-    `magnitudes` is "torchvision" (magnitudes 0 to 9), "tpu", "timm", "timm-increasing" or
-    "augmix" (0 to 10), or "trivial" (0 to 30).
+    `magnitudes` is "torchvision" (magnitudes 0 to 9), "tpu", "timm", "timm-increasing",
+    "augmix" or "detection" (0 to 10), or "trivial" (0 to 30).
     """
 
     sub_policies: Sequence[Sequence[Step]]

@@ -1,0 +1,24 @@
+"""Object detection: data sets, a loader and methods whose boxes follow their pixels."""
+
+from dali_mix.detection.auto_augment import DetectionAutoAugment
+from dali_mix.detection.coco import CocoDetection
+from dali_mix.detection.data import BoxCounts, DetectionDataset
+from dali_mix.detection.loader import DetectionLoader
+from dali_mix.detection.mixup import DetectionMixUp
+from dali_mix.detection.ssd import Expand, IoUCrop, PhotometricDistort
+from dali_mix.detection.targets import to_original
+from dali_mix.detection.voc import VOCDetection
+
+__all__ = [
+    "BoxCounts",
+    "CocoDetection",
+    "DetectionAutoAugment",
+    "DetectionDataset",
+    "DetectionLoader",
+    "DetectionMixUp",
+    "Expand",
+    "IoUCrop",
+    "PhotometricDistort",
+    "VOCDetection",
+    "to_original",
+]

@@ -1,0 +1,64 @@
+"""The masks of classification, on resized images with boxes and padding."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dali_mix.apply.finish import IMAGENET_MEAN, IMAGENET_STD, Format
+from dali_mix.detection.ragged import as_table
+from dali_mix.detection.scene import Scene
+from dali_mix.loading.source import whole
+from dali_mix.methods.base import MaskMethod, side_by_side
+from dali_mix.methods.erasing import RandomErasing, RectangleMethod
+from dali_mix.tables import Fill
+
+
+def _within(
+    rng: np.random.Generator,
+    method: RectangleMethod,
+    scene: Scene,
+    samples: np.ndarray,
+    areas: np.ndarray,
+) -> np.ndarray:
+    """The method's masks for (top, left, bottom, right) `areas` of the `samples`."""
+    active = method.applies(rng, len(samples), scene.epoch)
+    samples, areas = samples[active], areas[active]
+    masks = method.rows_within(rng, areas[:, 2:] - areas[:, :2])
+    masks["box"] += np.tile(areas[:, None, :2], 2)
+    return as_table(masks.ravel(), samples.repeat(masks.shape[1]), len(scene))
+
+
+def _keep_in_range(masks: np.ndarray) -> None:
+    """Give fills that are meant for normalised images their counterparts in 0..255."""
+    fills, colors = masks["fill"], masks["color"]
+    flat = fills == Fill.NORMALISED_COLOR
+    colors[flat] = 255 * (IMAGENET_MEAN + colors[flat] * IMAGENET_STD).clip(0, 1)
+    fills[flat] = Fill.RAW_COLOR
+    fills[fills == Fill.GAUSSIAN_NOISE] = Fill.RAW_NOISE
+
+
+def draw_masks(
+    rng: np.random.Generator,
+    methods: Sequence[MaskMethod],
+    scene: Scene,
+    size: tuple[int, int],
+    form: Format,
+) -> np.ndarray | None:
+    """A `MASK` table for a scene that is resized already, and lies in images of `size`."""
+    tables = []
+    for method in methods:
+        if not isinstance(method, RectangleMethod):
+            tables.append(method.draw(rng, scene.batch(size)))
+            continue
+        region = method.region if isinstance(method, RandomErasing) else "image"
+        if region != "object":
+            tables.append(_within(rng, method, scene, np.arange(len(scene)), whole(scene.sizes)))
+        if region != "image":
+            tables.append(_within(rng, method, scene, scene.boxes.samples, scene.boxes.pixels()))
+    if not tables:
+        return None
+    masks = side_by_side(tables)
+    masks["box"] = np.minimum(masks["box"], np.tile(scene.sizes[:, None], 2))  # spare the padding
+    if not np.any(form.mean):
+        _keep_in_range(masks)
+    return masks

@@ -1,0 +1,163 @@
+"""SSD's augmentation (Liu et al., 2016), with torchvision's distributions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import permutations
+
+import numpy as np
+
+from dali_mix import checks
+from dali_mix.detection.boxes import Boxes
+from dali_mix.detection.scene import DetectionMethod, Scene
+from dali_mix.loading.source import whole
+from dali_mix.methods.base import integers_below
+from dali_mix.methods.ops import new_ops
+from dali_mix.methods.schedules import Probability
+from dali_mix.tables import OpCode
+
+_CHANNEL_ORDERS = np.array(list(permutations(range(3))))
+_MOST_ROUNDS = 50
+
+
+@dataclass(frozen=True)
+class PhotometricDistort(DetectionMethod):
+    """Changes brightness, contrast, saturation and hue, and reorders the channels.
+
+    Each of the five happens with the chance `op_p`, by a factor from its range, or for `hue` a
+    share of the colour circle. Contrast comes before or after saturation and hue, at random.
+    `swap_channels=False` suits classes that are told apart by colour.
+    """
+
+    brightness: tuple[float, float] = (0.875, 1.125)
+    contrast: tuple[float, float] = (0.5, 1.5)
+    saturation: tuple[float, float] = (0.5, 1.5)
+    hue: tuple[float, float] = (-0.05, 0.05)
+    swap_channels: bool = True
+    op_p: float = 0.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("brightness", "contrast", "saturation"):
+            self._keep(**{name: checks.interval(name, getattr(self, name), 0)})
+        self._keep(hue=checks.interval("hue", self.hue, -0.5, 0.5))
+        checks.probability("op_p", self.op_p)
+
+    def draw(self, rng: np.random.Generator, scene: Scene) -> None:
+        count = len(scene)
+        codes = np.array([OpCode[n] for n in ("BRIGHTNESS", "CONTRAST", "COLOR", "HUE", "PERMUTE")])
+        low, high = np.array([self.brightness, self.contrast, self.saturation, self.hue, (0, 0)]).T
+        values = rng.uniform(low, high, (count, 5)) * (1, 1, 1, 255, 1)
+        active = (rng.random((count, 5)) < self.op_p) & self.applies(rng, count, scene.epoch)[
+            :, None
+        ]
+        orders = rng.integers(len(_CHANNEL_ORDERS), size=count) * self.swap_channels
+        active[:, 3] &= self.hue != (0, 0)
+        active[:, 4] &= orders > 0
+        steps = np.where(rng.random((count, 1)) < 0.5, (0, 1, 2, 3, 4), (0, 2, 3, 1, 4))
+        samples = np.arange(count)[:, None]
+        ops = new_ops(steps.shape, (codes * active)[samples, steps], values[samples, steps])
+        ops["fill"][:, 4] = _CHANNEL_ORDERS[orders]
+        scene.change(ops)
+
+
+@dataclass(frozen=True)
+class Expand(DetectionMethod):
+    """Zooms out: places the image at random on a canvas of `fill`, `scale` times its sides.
+
+    `fill` is a grey level or a colour in 0..255; the default is ImageNet's mean, as in SSD.
+    """
+
+    scale: tuple[float, float] = (1.0, 4.0)
+    fill: float | Sequence[float] = (123, 117, 104)
+    p: Probability = field(default=0.5, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._keep(
+            scale=checks.interval("scale", self.scale, 1, 16),
+            fill=checks.per_channel("fill", self.fill, 0, 255),
+        )
+
+    def draw(self, rng: np.random.Generator, scene: Scene) -> None:
+        active = self.applies(rng, len(scene), scene.epoch)
+        scales = np.where(active, rng.uniform(*self.scale, len(scene)), 1)
+        canvases = (scene.sizes * scales[:, None]).astype(np.int64)
+        corners = -integers_below(rng, canvases - scene.sizes)
+        scene.pad(np.hstack([corners, corners + canvases]), np.rint(self.fill).tolist())
+
+
+@dataclass(frozen=True)
+class IoUCrop(DetectionMethod):
+    """Crops so that some box overlaps the crop well, and keeps the boxes whose centres are in it.
+
+    One of `thresholds` is drawn for each image, where 1 means no crop. Up to `attempts` crops
+    are tried, with sides that are a `scale` share of the image's and a width over height in
+    `ratio`, until a kept box reaches that IoU with one; failing that, the threshold is drawn
+    again. An image without boxes stays whole, as does one that 50 thresholds have failed.
+    """
+
+    scale: tuple[float, float] = (0.3, 1.0)
+    ratio: tuple[float, float] = (0.5, 2.0)
+    thresholds: Sequence[float] = (0.0, 0.1, 0.3, 0.5, 0.7, 0.9, 1.0)
+    attempts: int = 40
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        listed = np.ravel(self.thresholds).tolist()
+        checks.integer("the number of thresholds", len(listed), 1)
+        checks.integer("attempts", self.attempts, 1, 1000)
+        self._keep(
+            scale=checks.interval("scale", self.scale, 1e-6, 1),
+            ratio=checks.interval("ratio", self.ratio, 1e-6),
+            thresholds=tuple(checks.probability("each threshold", value) for value in listed),
+        )
+
+    def draw(self, rng: np.random.Generator, scene: Scene) -> None:
+        frames, boxes, count = whole(scene.sizes), scene.boxes, len(scene)
+        has_boxes = np.bincount(boxes.samples, minlength=count) > 0
+        waiting = np.flatnonzero(self.applies(rng, count, scene.epoch) & has_boxes)
+        # No crop overlaps a box by more than the box's share of the smallest crop. Thresholds
+        # past that are sure to fail, so leaving them out saves rounds and changes no odds.
+        smallest = (scene.sizes * self.scale[0]).astype(np.int64).clip(1).prod(axis=1)
+        reach = np.zeros(count)
+        np.maximum.at(reach, boxes.samples, boxes.sides.prod(axis=1) / smallest[boxes.samples])
+        options = np.array(self.thresholds)
+        possible = (options <= reach[:, None]) | (options == 1)
+        for _ in range(_MOST_ROUNDS):
+            lots = (1 + rng.random((len(waiting), len(options)))) * possible[waiting]
+            thresholds = np.where(lots.any(axis=1), options[lots.argmax(axis=1)], 1)
+            waiting, thresholds = waiting[thresholds < 1], thresholds[thresholds < 1]
+            if not len(waiting):
+                break
+            crops, good = self._try(rng, scene.sizes[waiting], boxes.of(waiting), thresholds)
+            found = good.any(axis=1)
+            frames[waiting[found]] = crops[:, found, good[found].argmax(axis=1)].T
+            waiting = waiting[~found]
+        scene.boxes = boxes[_holds(frames[boxes.samples].T, *boxes.centres.T)]
+        scene.crop(frames)
+
+    def _try(
+        self, rng: np.random.Generator, sizes: np.ndarray, boxes: Boxes, thresholds: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """(4, images, attempts) crops, and which of them will do."""
+        room = sizes.T[..., None]
+        sides = np.floor(room * rng.uniform(*self.scale, (2, len(sizes), self.attempts)))
+        corners = np.floor((room - sides) * rng.random(sides.shape))
+        crops, (heights, widths) = np.concatenate([corners, corners + sides]), sides
+        shaped = (widths >= self.ratio[0] * heights) & (widths <= self.ratio[1] * heights)
+
+        top, left, bottom, right = own = crops.take(boxes.samples, axis=1)
+        x1, y1, x2, y2 = boxes.edges.T[..., None]
+        shared = (np.minimum(right, x2) - np.maximum(left, x1)) * (
+            np.minimum(bottom, y2) - np.maximum(top, y1)
+        )
+        joint = (heights * widths)[boxes.samples] + (x2 - x1) * (y2 - y1) - shared
+        met = _holds(own, (x1 + x2) / 2, (y1 + y2) / 2)
+        met &= shared >= thresholds[boxes.samples, None] * joint
+        firsts = boxes.samples.searchsorted(np.arange(len(sizes)))
+        return crops, shaped & np.logical_or.reduceat(met, firsts)
+
+
+def _holds(frames: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    top, left, bottom, right = frames
+    return np.asarray((left < x) & (x < right) & (top < y) & (y < bottom))
