@@ -96,6 +96,11 @@ class Store:
         }
 
 
+def class_numbers(count: int) -> dict[str, int]:
+    """A `class_to_idx` that covers the folders of any set."""
+    return {f"n{number:08}": number for number in range(count)}
+
+
 def _area(path: Path) -> int:
     with Image.open(path) as image:
         return image.width * image.height

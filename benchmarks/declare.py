@@ -60,6 +60,12 @@ class Setup:
         return replace(self, images=8, batch_size=4, size=32)
 
 
+def base_setup(device: Device, cores: int) -> Setup:
+    """An epoch long enough to time, in which each of a peer's workers makes as many batches."""
+    fewest_steps = 80 if device == "cuda" else 12
+    return Setup(device, cores, Setup.batch_size * cores * max(-(-fewest_steps // cores), 2))
+
+
 @dataclass(frozen=True)
 class Contender:
     name: str
@@ -71,6 +77,11 @@ class Contender:
 
 def photos(store: Store, setup: Setup) -> Path:
     return store.class_folders(store.originals, setup.images)
+
+
+def few_photos(store: Store, setup: Setup) -> Path:
+    """For contenders that repeat them by themselves."""
+    return store.class_folders(store.originals, min(setup.images, 64))
 
 
 @dataclass(frozen=True)
@@ -97,8 +108,8 @@ class Target:
     figure: Figure
     at_least: float | Figure | None = None
     at_most: float | None = None
-    device: Device = "cuda"
-    """Only results from this device count."""
+    device: Device | None = "cuda"
+    """Only results from this device count. None takes the GPU's if there are any."""
     unit: str = "×"
 
 

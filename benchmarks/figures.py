@@ -19,6 +19,10 @@ def series(contender: Record, unit: str = RATE) -> list[float]:
     return [turn[unit] for turn in contender["turns"] if unit in turn]
 
 
+def best_device(cases: Iterable[Record]) -> str:
+    return "cuda" if any(case["setup"]["device"] == "cuda" for case in cases) else "cpu"
+
+
 class Figures:
     """The results from one device. `notes` collects what qualifies the figures looked up."""
 
@@ -31,12 +35,20 @@ class Figures:
             raise NotMeasured("not run")
         return self._cases[name]
 
+    def _contender(self, case: str, name: str, unit: str) -> Record:
+        for contender in self._case(case)["contenders"]:
+            if contender["name"] == name and series(contender, unit):
+                return contender
+        raise NotMeasured(f"no figure for {name}")
+
     def series(self, case: str, name: str, unit: str = RATE) -> list[float]:
         """One figure for each timed turn."""
-        for contender in self._case(case)["contenders"]:
-            if contender["name"] == name and (values := series(contender, unit)):
-                return values
-        raise NotMeasured(f"no figure for {name}")
+        return series(self._contender(case, name, unit), unit)
+
+    def growth(self, case: str, name: str, unit: str) -> float:
+        """The highest figure of any later epoch, against the first epoch's."""
+        first = self._contender(case, name, unit)["warm-up"][unit]
+        return max(self.series(case, name, unit)) / first
 
     def median(self, case: str, name: str, unit: str = RATE) -> float:
         return median(self.series(case, name, unit))

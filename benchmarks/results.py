@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from benchmarks.declare import Target
-from benchmarks.figures import Figures, NotMeasured, Record
+from benchmarks.figures import Figures, NotMeasured, Record, best_device
 from dali_mix.files import write_atomically
 from dali_mix.state import check_seal, seal
 
@@ -63,17 +63,18 @@ def merge(runs: Sequence[Record], targets: Iterable[Target]) -> Record:
 
 def judge(target: Target, results: Record) -> Record:
     """`met` is None where the target was not measured."""
-    figures = Figures(results["cases"], target.device)
+    device = target.device or best_device(results["cases"])
+    figures = Figures(results["cases"], device)
     verdict: Record = {
         "what": target.what,
-        "device": target.device,
+        "device": device,
         "unit": target.unit,
         "at_least": None if callable(target.at_least) else target.at_least,
         "at_most": target.at_most,
         "value": None,
         "met": None,
     }
-    if target.device == "cuda" and not results["hardware"]["gpu"]:
+    if device == "cuda" and not results["hardware"]["gpu"]:
         return verdict | {"note": "no GPU"}
     try:
         value = target.figure(figures)

@@ -1,6 +1,7 @@
 """Runs a case: its contenders take turns, round after round."""
 
 import sys
+import time
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 
@@ -24,6 +25,7 @@ class Pace:
 
 
 def run_case(case: Case, store: Store, pace: Pace) -> Record:
+    began = time.perf_counter()
     setup = replace(case.setup, folder=case.data(store, case.setup)) if case.data else case.setup
     if case.turns:
         pace = replace(pace, turns=case.turns, least_seconds=0, enough_seconds=float("inf"))
@@ -46,6 +48,7 @@ def run_case(case: Case, store: Store, pace: Pace) -> Record:
         "name": case.name,
         "extends": case.extends,
         "setup": shown,
+        "seconds": time.perf_counter() - began,
         "contenders": list(records.values()),
     }
 

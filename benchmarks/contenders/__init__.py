@@ -1,0 +1,1 @@
+"""What competes: each module builds the recipes from one library's parts."""

@@ -1,0 +1,73 @@
+"""dali_mix's `Loader` and `Augment`."""
+
+from typing import Any
+
+import dali_mix as dm
+from benchmarks.contenders.common import Batches, decoded
+from benchmarks.data import class_numbers, decoded_bytes
+from benchmarks.declare import Setup
+from benchmarks.recipes import CROP_PCT, ERASING, PADDING, RECIPES, SMOOTHING
+
+CACHE_SLACK = 1.05
+"""A cache that is to hold a whole set needs this much of its bytes, for padding."""
+
+
+def methods(setup: Setup) -> list[Any]:
+    recipe = RECIPES[setup.recipe]
+    ops = {
+        "rand": dm.RandAugment(interpolation=recipe.interpolation),
+        "auto": dm.AutoAugment(interpolation=recipe.interpolation),
+        "augmix": dm.AugMix(jsd=True, interpolation=recipe.interpolation),
+    }
+    masks = {"erasing": dm.RandomErasing(p=ERASING), "cutout": dm.Cutout()}
+    mix: Any = dm.CutMix(alpha=recipe.cutmix) if recipe.cutmix else None
+    if recipe.mixup:
+        mix = dm.OneOf(dm.MixUp(alpha=recipe.mixup), mix)
+    return [each for each in (ops.get(recipe.ops or ""), masks.get(recipe.mask or ""), mix) if each]
+
+
+def output_options(setup: Setup) -> dict[str, Any]:
+    return {
+        "dtype": setup.dtype,
+        "channels_last": setup.channels_last,
+        "label_smoothing": SMOOTHING if RECIPES[setup.recipe].mixes else 0.0,
+        "seed": 0,
+    }
+
+
+def make_loader(data: Any, setup: Setup, **options: Any) -> dm.Loader:
+    recipe = RECIPES[setup.recipe]
+    crops = {
+        "resized": dm.RandomResizedCrop(setup.size, interpolation=recipe.interpolation),
+        "padded": dm.RandomCrop(setup.size, padding=PADDING),
+        "centre": dm.CenterCrop(setup.size, CROP_PCT, interpolation=recipe.interpolation),
+    }
+    return dm.Loader(
+        data,
+        setup.batch_size,
+        train=recipe.train,
+        drop_last=True,
+        crop=crops[recipe.crop],
+        augment=methods(setup),
+        device=setup.device,
+        **output_options(setup) | options,
+    )
+
+
+def from_files(setup: Setup, **options: Any) -> Batches:
+    data = dm.ImageFolder(setup.folder, class_numbers(setup.classes))
+    return make_loader(data, setup, **options).__iter__
+
+
+def cached(setup: Setup, where: Any, share: float = CACHE_SLACK) -> Batches:
+    """With a budget of `share` times the set's decoded bytes."""
+    return from_files(setup, cache=dm.Cache(where, int(decoded_bytes(setup.folder) * share)))
+
+
+def from_array(setup: Setup) -> Batches:
+    images, labels = decoded(setup, setup.images)
+    return make_loader(dm.ImageArray(images, labels, class_numbers(setup.classes)), setup).__iter__
+
+
+def augment(setup: Setup) -> dm.Augment:
+    return dm.Augment(methods(setup), setup.classes, **output_options(setup))

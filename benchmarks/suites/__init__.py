@@ -1,0 +1,21 @@
+"""Every suite, in the order in which they run."""
+
+from importlib import import_module
+
+from benchmarks.declare import Suite
+
+_MODULES = (
+    "suites.loaders",
+    "suites.cache",
+    "suites.batches",
+    "suites.training",
+    "suites.recipes",
+    "suites.axes",
+    "suites.scale",
+    "suites.sweep",
+)
+
+
+def all_suites() -> dict[str, Suite]:
+    suites = (import_module(f"benchmarks.{module}").SUITE for module in _MODULES)
+    return {suite.name: suite for suite in suites}
