@@ -13,6 +13,16 @@ from dali_mix.loading.pillow import image_extensions
 _log = logging.getLogger("dali_mix")
 
 
+def _is_clutter_folder(name: str) -> bool:
+    return name.startswith(".") or name == "__MACOSX"
+
+
+def is_clutter(path: str) -> bool:
+    """Whether a file's relative path marks it as something that another program left."""
+    *folders, name = (part for part in f"_/{path}".split("/") if part not in (".", ".."))
+    return name.startswith("._") or name == ".DS_Store" or any(map(_is_clutter_folder, folders))
+
+
 def list_folder(folder: str) -> tuple[list[str], list[str]]:
     """The sorted names of the subfolders and the images, without what other programs leave."""
     extensions = image_extensions()
@@ -21,7 +31,7 @@ def list_folder(folder: str) -> tuple[list[str], list[str]]:
         for entry in entries:
             name = entry.name
             if entry.is_dir():
-                if not name.startswith(".") and name != "__MACOSX":
+                if not _is_clutter_folder(name):
                     folders.append(name)
             elif name[name.rfind(".") :].lower() in extensions and not name.startswith("._"):
                 images.append(name)
@@ -63,7 +73,10 @@ class ImageFolder(FileDataset):
         if not os.path.exists(root):
             raise FileNotFoundError(f"expected a folder of images, but {self.root} does not exist")
         if not os.path.isdir(root):
-            raise ValueError(f"expected a folder of images, but {self.root} is a file")
+            raise ValueError(
+                f"expected a folder of images, but {self.root} is a file; a list file needs "
+                f"dm.ImageList.from_csv, and a shard dm.TarShards"
+            )
         self.paths = Paths(root)
         if labeled:
             self._list_classes(class_to_idx)

@@ -27,7 +27,8 @@ class Paths:
         """Keeps the folder that all names share only once, so that moving it changes no text."""
         paths, shared, names = cls(root), None, iter(names)
         while chunk := list(islice(names, _CHUNK)):
-            common: str = os.path.commonprefix(chunk if shared is None else [shared, *chunk])
+            # `commonpath` would split and normalise each of millions of names.
+            common = os.path.commonprefix([chunk[0] if shared is None else shared, *chunk])  # noqa: RUF071
             common = common[: common.rfind("/") + 1]
             if common != shared:
                 lost, earlier = (shared or "")[len(common) :], paths

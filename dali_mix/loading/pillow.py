@@ -1,24 +1,38 @@
 """The careful, slow way to read an image: for formats that DALI lacks, and files in doubt."""
 
 import io
+import os
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from functools import cache
-from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
-from dali_mix.errors import BadImageError
+from dali_mix.errors import BadImageError, reason_for
 
 MOST_PIXELS = 2**28
 """Above the 200 megapixels of the largest phone and medium-format sensors."""
-JPEG_END, PNG_END = b"\xff\xd9", b"IEND\xaeB`\x82"
 
 # Video, scientific containers that Pillow only names, and PostScript, which is a program.
 _NOT_STILL_IMAGES = {"BUFR", "EPS", "FLI", "GRIB", "HDF5", "MPEG", "WMF"}
 _NEED_A_PLUGIN = {".heic", ".heif", ".jxl"}  # listed, so that they fail aloud without one
-_ORIENTATION_TAG, _SIDEWAYS = 0x0112, (5, 6, 7, 8)
-_opening = threading.Lock()
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_limit_lock = threading.Lock()
+os.register_at_fork(
+    before=_limit_lock.acquire,
+    after_in_parent=_limit_lock.release,
+    after_in_child=_limit_lock.release,
+)
 
 
 def _formats() -> list[str]:
@@ -26,64 +40,85 @@ def _formats() -> list[str]:
     return [name for name in Image.ID if name not in _NOT_STILL_IMAGES]
 
 
-@cache
 def image_extensions() -> frozenset[str]:
+    Image.init()
+    return _extensions(len(Image.EXTENSION))
+
+
+@cache
+def _extensions(registered: int) -> frozenset[str]:
+    """Made anew once a plugin has been `registered`."""
     formats = {*_formats(), "MPO"}
     known = {suffix for suffix, name in Image.registered_extensions().items() if name in formats}
     return frozenset(known | _NEED_A_PLUGIN)
 
 
-def _open(stream: io.BytesIO) -> Image.Image:
+def has_image_extension(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in image_extensions()
+
+
+@contextmanager
+def _our_pixel_limit() -> Iterator[None]:
     # Pillow's own limit refuses real photographs, and can only be set for the whole process.
-    with _opening:
+    with _limit_lock:
         theirs, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MOST_PIXELS
         try:
-            image = Image.open(stream, formats=_formats())
+            yield
         except Image.DecompressionBombError:
             raise ValueError(
                 f"its header claims far more than the limit of {MOST_PIXELS:,} pixels"
             ) from None
         finally:
             Image.MAX_IMAGE_PIXELS = theirs
+
+
+def _load(content: bytes) -> Image.Image:
+    with _our_pixel_limit():
+        image = Image.open(io.BytesIO(content), formats=_formats())
+    with _limit_lock:
+        their_limit = Image.MAX_IMAGE_PIXELS or MOST_PIXELS
     if image.width * image.height > MOST_PIXELS:
         raise ValueError(
             f"its header claims {image.width}×{image.height} pixels, "
             f"past the limit of {MOST_PIXELS:,} pixels"
         )
+    # Some formats check the limit again as they decode.
+    with _our_pixel_limit() if image.width * image.height > their_limit else nullcontext():
+        image.load()
     return image
 
 
-def as_ppm(image: Image.Image) -> tuple[bytes, int, int]:
-    image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I"):  # 16 bits, which Pillow would clip
-        image = Image.fromarray((np.asarray(image) / 257 + 0.5).clip(0, 255).astype(np.uint8))
-    image.info.pop("transparency", None)
-    header = f"P6\n{image.width} {image.height}\n255\n".encode()
-    return header + image.convert("RGB").tobytes(), image.height, image.width
-
-
-def read_carefully(image: str | bytes, decode: bool = False) -> tuple[bytes, int, int]:
-    """Bytes that DALI decodes to the upright image, and its height and width.
-
-    A whole JPEG is returned as it is, unless `decode` is set. Raises `BadImageError` with the
-    reason.
-    """
+def _upright(image: Image.Image) -> Image.Image:
     try:
-        content = Path(image).read_bytes() if isinstance(image, str) else image
-        if not content:
-            raise ValueError("it is empty")
-        stream = io.BytesIO(content)
-        opened = _open(stream)
-        plain_jpeg = opened.format in ("JPEG", "MPO") and opened.mode in ("L", "RGB")
-        # The stream now stands past the header, whose thumbnail has an end marker of its own.
-        if decode or not plain_jpeg or content.find(JPEG_END, stream.tell()) < 0:
-            return as_ppm(opened)
-        if opened.getexif().get(_ORIENTATION_TAG) in _SIDEWAYS:
-            return content, opened.width, opened.height
-        return content, opened.height, opened.width
+        turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # damaged metadata does not make the pixels bad
+        return image
+    return image if turn is None else image.transpose(turn)
+
+
+def as_ppm(image: Image.Image) -> tuple[bytes, int, int]:
+    """The upright image in a form that costs DALI next to nothing, and its height and width."""
+    image.load()
+    deep = image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PPM")
+    image = _upright(image)
+    if deep:  # which Pillow would clip
+        levels = np.asarray(image).astype(np.uint32)
+        image = Image.fromarray(((levels + 128) // 257).astype(np.uint8))
+    if image.mode == "P" and "transparency" in image.info:  # Pillow warns of the direct way
+        image = image.convert("RGBA")
+    pixels = (image if image.mode == "RGB" else image.convert("RGB")).tobytes()
+    return f"P6\n{image.width} {image.height}\n255\n".encode() + pixels, image.height, image.width
+
+
+def decode_carefully(content: bytes) -> tuple[bytes, int, int]:
+    """As `as_ppm`, from a file's content. Raises `BadImageError` with the reason."""
+    if not content:
+        raise BadImageError("it is empty")
+    try:
+        return as_ppm(_load(content))
     except UnidentifiedImageError:
         raise BadImageError("it is not an image in a format that Pillow opens") from None
     except MemoryError:
         raise
     except Exception as error:  # Pillow's decoders raise many kinds on damaged files
-        raise BadImageError(getattr(error, "strerror", None) or str(error)) from None
+        raise BadImageError(reason_for(error)) from None

@@ -1,19 +1,22 @@
-"""Reads files and their upright sizes in DALI's threads, and finds the ones that need care."""
+"""Reads files in DALI's threads, finds their upright sizes, and gives Pillow the odd ones."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from dali_mix.data.base import Encoded
-from dali_mix.errors import BadImageError, BadSamples
+from dali_mix.errors import BadSamples, reason_for
 from dali_mix.loading.graph import Graph, GraphError
-from dali_mix.loading.pillow import JPEG_END, MOST_PIXELS, PNG_END, read_carefully
+from dali_mix.loading.headers import HEAD_BYTES, size_if_plain, sizes_if_bare
+from dali_mix.loading.pillow import decode_carefully
 
-_JPEG_START, _PNG_START = b"\xff\xd8\xff", b"\x89PNG"
+_FAILED_SAMPLE = re.compile(r"Failed to decode sample #(\d+)")
 
 
 @dataclass(frozen=True)
@@ -26,88 +29,92 @@ class Files:
     sizes: np.ndarray
 
 
-def _define(from_paths: bool, fn: Any, types: Any) -> tuple[Any, ...]:
-    contents = fn.external_source(name="images", no_copy=not from_paths)
-    if from_paths:
-        # A mapped file that shrinks kills the process, and mapping is slow on network drives.
-        paths = contents[: fn.external_source(name="lengths")]
-        contents = fn.io.file.read(paths, dont_use_mmap=True)
-    shapes = fn.peek_image_shape(contents, image_type=types.ANY_DATA)
-    ends = fn.cat(contents[: len(_PNG_START)], contents[-len(PNG_END) :])
-    return (shapes, ends, contents) if from_paths else (shapes, ends)
+def _define(fn: Any, types: Any) -> tuple[Any, ...]:
+    paths = fn.external_source(name="paths")[: fn.external_source(name="lengths")]
+    # A mapped file that shrinks kills the process, and mapping is slow on network drives.
+    contents = fn.io.file.read(paths, dont_use_mmap=True)
+    heads = fn.pad(contents[:HEAD_BYTES], axes=[0], shape=[HEAD_BYTES])
+    return contents, heads, fn.pad(contents[-2:], axes=[0], shape=[2])
 
 
-def _framed_by(ends: np.ndarray, start: bytes, end: bytes) -> np.ndarray:
-    marks = np.concatenate([ends[:, : len(start)], ends[:, -len(end) :]], axis=1)
-    return np.asarray((marks == np.frombuffer(start + end, np.uint8)).all(axis=1))
+def _content(image: Encoded) -> bytes:
+    return Path(image).read_bytes() if isinstance(image, str) else image
 
 
 class Reader:
     def __init__(self, batch_size: int, threads: int) -> None:
         self._threads = threads
-        self._from_paths = Graph(partial(_define, True), batch_size, threads)
-        self._from_bytes = Graph(partial(_define, False), batch_size, threads)
+        self._graph = Graph(_define, batch_size, threads)
 
     def read(self, indices: np.ndarray, images: Sequence[Encoded]) -> Files:
         """Raises `BadSamples` for the images that cannot be loaded."""
-        try:
-            shapes, ends, contents = self._peek(images)
-        except GraphError:
-            return self._with_pillow(indices, images, decode=False)
-        # A cut file lacks its end marker, and a region may well decode without what is missing.
-        # CMYK is left to Pillow too, since GPU decoders do not all convert it alike.
-        jpeg = _framed_by(ends, _JPEG_START, JPEG_END) & (shapes[:, 2] <= 3)
-        pixels = shapes[:, 0] * shapes[:, 1].astype(np.float64)
-        sound = (
-            (jpeg | _framed_by(ends, _PNG_START, PNG_END)) & (pixels > 0) & (pixels <= MOST_PIXELS)
-        )
-        sizes = shapes[:, :2].copy()
-        if len(doubtful := np.flatnonzero(~sound)):
-            contents = [np.asarray(content) for content in contents]
-            suspects = [contents[place].tobytes() for place in doubtful]
-            mended = self._with_pillow(indices[doubtful], suspects, decode=False)
-            sizes[doubtful] = mended.sizes
-            for place, content in zip(doubtful, mended.contents, strict=True):
-                contents[place] = content
-        return Files(indices, contents, sizes)
+        bad: dict[int, str] = {}
+        contents, sizes = self._read_with_dali(images) or self._read_here(indices, images, bad)
+        for place in np.flatnonzero(sizes[:, 0] == 0).tolist():
+            sizes[place] = size_if_plain(memoryview(contents[place])) or 0
+        files = Files(indices, contents, sizes)
+        odd = np.flatnonzero(sizes[:, 0] == 0)
+        return self._with_pillow(files, odd, bad) if len(odd) else files
 
-    def decode_with_pillow(self, files: Files) -> Files:
-        """After DALI's decoder failed: find the bad images, and leave it nothing to fail on."""
-        images = [np.asarray(content).tobytes() for content in files.contents]
-        decoded = self._with_pillow(files.indices, images, decode=True)
-        if (changed := (decoded.sizes != files.sizes).any(axis=1)).any():
+    def decode_with_pillow(self, files: Files, error: GraphError | None = None) -> Files:
+        """After DALI's decoder failed: mend the image that `error` names, or else every one.
+
+        Raises `BadSamples` for those that Pillow fails on too.
+        """
+        named = _FAILED_SAMPLE.search(str(error))
+        places = np.array([int(named[1])]) if named else np.arange(len(files.indices))
+        mended = self._with_pillow(files, places, {})
+        if (changed := (mended.sizes != files.sizes).any(axis=1)).any():
             reason = "its header gives two different sizes"
             raise BadSamples(dict.fromkeys(files.indices[changed].tolist(), reason))
-        return decoded
+        return mended
 
-    def _peek(self, images: Sequence[Any]) -> tuple[np.ndarray, np.ndarray, Any]:
-        kinds = set(map(type, images))
-        if kinds == {str}:
+    def _read_with_dali(self, images: Sequence[Any]) -> tuple[Any, np.ndarray] | None:
+        """The contents and the sizes known so far, if every image is a path that can be read."""
+        if set(map(type, images)) == {str} and "\0" not in "".join(images):
             paths = np.array([path.encode("utf-8", "surrogateescape") for path in images])
-            shapes, ends, contents = self._from_paths.run(
-                images=paths.view(np.uint8).reshape(len(paths), -1),
-                lengths=np.strings.str_len(paths),
-            )
-        elif kinds == {bytes}:
-            contents = [np.frombuffer(image, np.uint8) for image in images]
-            shapes, ends = self._from_bytes.run(images=contents)
-        else:
-            raise GraphError("a graph takes paths or bytes, not both")
-        if not ends.is_dense_tensor() and len(set(ends.shape())) > 1:
-            raise GraphError("a file is shorter than its markers")
-        return shapes.as_array(), ends.as_array(), contents
+            with suppress(GraphError):
+                contents, heads, tails = self._graph.run(
+                    paths=paths.view(np.uint8).reshape(len(paths), -1),
+                    lengths=np.strings.str_len(paths),
+                )
+                return contents, sizes_if_bare(heads.as_array(), tails.as_array())
+        return None
 
-    def _with_pillow(self, indices: np.ndarray, images: Sequence[Encoded], decode: bool) -> Files:
-        def attempt(image: Encoded) -> tuple[bytes, int, int] | str:
+    def _read_here(
+        self, indices: np.ndarray, images: Sequence[Any], bad: dict[int, str]
+    ) -> tuple[Any, np.ndarray]:
+        if str in map(type, images):
+            images = self._each(_content, images, indices, bad)
+        contents = [np.frombuffer(content or b"", np.uint8) for content in images]
+        return contents, np.zeros((len(images), 2), np.int64)
+
+    def _with_pillow(self, files: Files, places: np.ndarray, bad: dict[int, str]) -> Files:
+        contents, sizes = list(map(np.asarray, files.contents)), files.sizes.copy()
+        chosen = [contents[place].tobytes() for place in places]
+        decoded = self._each(decode_carefully, chosen, files.indices[places], bad)
+        if bad:
+            raise BadSamples(dict(sorted(bad.items())))
+        for place, (content, height, width) in zip(places, decoded, strict=True):
+            contents[place], sizes[place] = np.frombuffer(content, np.uint8), (height, width)
+        return Files(files.indices, contents, sizes)
+
+    def _each(
+        self,
+        work: Callable[[Any], Any],
+        items: Sequence[Any],
+        indices: np.ndarray,
+        bad: dict[int, str],
+    ) -> list[Any]:
+        """The results, with None and a reason in `bad` for each failure."""
+
+        def attempt(item: Any, index: int) -> Any:
             try:
-                return read_carefully(image, decode)
-            except BadImageError as error:
-                return str(error)
+                return work(item)
+            except (OSError, ValueError) as error:
+                bad.setdefault(index, reason_for(error))
 
-        with ThreadPoolExecutor(self._threads) as pool:
-            results = list(pool.map(attempt, images))
-        if bad := {int(indices[i]): why for i, why in enumerate(results) if isinstance(why, str)}:
-            raise BadSamples(bad)
-        good = [result for result in results if not isinstance(result, str)]
-        contents = [np.frombuffer(content, np.uint8) for content, _, _ in good]
-        return Files(indices, contents, np.array([size for _, *size in good]))
+        if min(self._threads, len(items)) == 1:
+            return list(map(attempt, items, indices.tolist()))
+        with ThreadPoolExecutor(self._threads, "dali_mix") as pool:
+            return list(pool.map(attempt, items, indices.tolist()))

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from dali_mix.data.base import BaseDataset
-from dali_mix.errors import BadImageError
+from dali_mix.errors import BadImageError, printable
 from dali_mix.loading.order import Step
 from dali_mix.seeding import generator
 
@@ -16,11 +16,15 @@ _ENOUGH_IN_AN_EPOCH, _ENOUGH_EARLY_ON = 10, 1000
 _log = logging.getLogger("dali_mix")
 
 
+def complaint(data: BaseDataset, index: int, reason: str) -> str:
+    return printable(f"{data.describe(index)}: {reason}")
+
+
 def bad_image_error(data: BaseDataset, reasons: Mapping[int, str]) -> BadImageError:
     index, reason = next(iter(reasons.items()))
     more = f" ({len(reasons) - 1} more in this batch are bad too)" if len(reasons) > 1 else ""
     return BadImageError(
-        f"cannot load {data.describe(index)}: {reason}{more}. `dali-mix check FOLDER` lists all "
+        f"cannot load {complaint(data, index, reason)}{more}. `dali-mix check FOLDER` lists all "
         f'bad files, and on_error="skip" goes on without them.'
     )
 
@@ -29,7 +33,7 @@ def mostly_bad_error(data: BaseDataset, reasons: Mapping[int, str]) -> BadImageE
     index, reason = next(iter(reasons.items()))
     return BadImageError(
         f'most of the images tried are bad, which on_error="skip" does not pass over. '
-        f"One of the {len(reasons)} is {data.describe(index)}: {reason}."
+        f"One of the {len(reasons)} is {complaint(data, index, reason)}."
     )
 
 
@@ -61,7 +65,7 @@ class SkippedImages:
             self._failed += int(np.isin(step.indices, list(bad)).sum())
             for index in sorted(bad.keys() - self.reasons.keys()):
                 self.reasons[index] = bad[index]
-                _log.warning("skipping %s: %s", self._data.describe(index), bad[index])
+                _log.warning("skipping %s", complaint(self._data, index, bad[index]))
         enough = self._failed >= (_ENOUGH_IN_AN_EPOCH if step.last else _ENOUGH_EARLY_ON)
         if (enough and 2 * self._failed > self._tried) or 2 * len(self.reasons) > len(self._data):
             raise mostly_bad_error(self._data, self.reasons)
