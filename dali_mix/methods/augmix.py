@@ -12,11 +12,13 @@ from dali_mix.methods.auto_augment import (
     MOST_OPS,
     TONE_OPS,
     NamedOpsMethod,
+    jittered,
 )
 from dali_mix.methods.base import Batch
 from dali_mix.methods.magnitudes import MagnitudeMap, magnitude_map
 
 _MOST_DRAWN_DEPTH = 3
+_MOST_SEVERITY = 10
 
 
 class Chains(NamedTuple):
@@ -32,6 +34,7 @@ class AugMix(NamedOpsMethod):
 
     A chain has `depth` ops, or 1 to 3 by default, each at a magnitude between `min_severity`
     and `severity` out of 10. `all_ops` adds the four ops that overlap ImageNet-C's corruptions.
+    With `severity_std`, magnitudes are Gaussian about `severity` instead.
 
     With `jsd=True` a batch has 3B images and B targets: the clean views, which masks spare, and
     then two AugMix views of the same crops. Train it with `dm.nn.JSDLoss`.
@@ -45,16 +48,17 @@ class AugMix(NamedOpsMethod):
     jsd: bool = False
     min_severity: float = 0.1
     magnitudes: str | MagnitudeMap = "augmix"
+    severity_std: float | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        checks.number(
-            "severity", self.severity, checks.number("min_severity", self.min_severity, 0), 10
-        )
+        least = checks.number("min_severity", self.min_severity, 0)
+        checks.number("severity", self.severity, least, _MOST_SEVERITY)
         checks.integer("width", self.width, 1, 16)
         if self.depth is not None:
             checks.integer("depth", self.depth, 1, MOST_OPS)
         checks.positive("alpha", self.alpha)
+        checks.number("severity_std", self.severity_std or 0, 0)
         names = (*GEOMETRIC_OPS, *TONE_OPS, *(ENHANCING_OPS if self.all_ops else ()))
         self._use(names, magnitude_map(self.magnitudes))
 
@@ -68,7 +72,10 @@ class AugMix(NamedOpsMethod):
         depths = self.depth or rng.integers(1, _MOST_DRAWN_DEPTH + 1, (chains.count, 1))
         active = (np.arange(shape[1]) < depths) & np.tile(applies, (self.width, 1))
         chosen = rng.integers(len(self.op_set.names), size=shape)
-        levels = rng.uniform(self.min_severity, self.severity, shape)
+        if self.severity_std is None:
+            levels = rng.uniform(self.min_severity, self.severity, shape)
+        else:
+            levels = jittered(rng, self.severity, shape, self.severity_std, _MOST_SEVERITY)
         ops = self.op_set.draw(rng, chains, chosen, levels, active)
         return Chains(ops, np.hstack([1 - share, share * per_chain]))
 

@@ -29,6 +29,7 @@ ENHANCING_OPS = ("Brightness", "Color", "Contrast", "Sharpness")
 TORCHVISION_OPS = ("Identity", *GEOMETRIC_OPS, *TONE_OPS, *ENHANCING_OPS)
 TIMM_OPS = ("Invert", "SolarizeAdd", *GEOMETRIC_OPS, *TONE_OPS, *ENHANCING_OPS)
 MOST_OPS = 100
+_MOST_MAGNITUDE = 100
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ def _check_std(std: float) -> None:
         checks.number("magnitude_std", std, 0)
 
 
-def _jittered(
+def jittered(
     rng: np.random.Generator, levels: Any, shape: tuple[int, ...], std: float, top: float
 ) -> np.ndarray:
     if std == math.inf:
@@ -88,7 +89,7 @@ class AutoAugment(NamedOpsMethod, PixelMethod):
         _, ops, chances, levels = self._arrays
         picked = rng.integers(len(ops), size=batch.count)
         shape = (batch.count, ops.shape[1])
-        levels = _jittered(rng, levels[picked], shape, self.magnitude_std, self._top)
+        levels = jittered(rng, levels[picked], shape, self.magnitude_std, self._top)
         return self.op_set.draw(
             rng, batch, ops[picked], levels, rng.random(shape) < chances[picked]
         )
@@ -105,6 +106,7 @@ class RandAugment(NamedOpsMethod, PixelMethod):
 
     An infinite `magnitude_std` draws uniformly below `magnitude`. `ops` replaces the list of
     ops. With `weights`, an image's ops are drawn by weight without replacement, as in timm.
+    `magnitudes` replaces the style's map.
     """
 
     num_ops: int = 2
@@ -116,6 +118,7 @@ class RandAugment(NamedOpsMethod, PixelMethod):
     magnitude_max: float | None = None
     ops: Sequence[str] | None = None
     weights: Sequence[float] | None = None
+    magnitudes: str | MagnitudeMap | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -126,6 +129,9 @@ class RandAugment(NamedOpsMethod, PixelMethod):
         else:
             checks.one_of("increasing, in torchvision's style,", self.increasing, (True,))
             magnitudes = replace(MAPS["torchvision"], top=30)
+        magnitudes = magnitude_map(self.magnitudes or magnitudes)
+        # Under a stated magnitude_max, a larger magnitude is clipped after its noise, as in timm.
+        largest = magnitudes.top if self.magnitude_max is None else _MOST_MAGNITUDE
         defaults = {
             "magnitude_std": 0.5 if timm else 0.0,
             "op_p": 0.5 if timm else 1.0,
@@ -136,8 +142,8 @@ class RandAugment(NamedOpsMethod, PixelMethod):
             **{name: value for name, value in defaults.items() if getattr(self, name) is None}
         )
         checks.integer("num_ops", self.num_ops, 1, MOST_OPS)
-        top = checks.number("magnitude_max", self.magnitude_max, 0, 100)
-        checks.number("magnitude", self.magnitude, 0, top)
+        checks.number("magnitude_max", self.magnitude_max, 0, _MOST_MAGNITUDE)
+        checks.number("magnitude", self.magnitude, 0, largest)
         checks.probability("op_p", self.op_p)
         _check_std(self.magnitude_std or 0)
         self._use(self.ops or (), magnitudes)
@@ -157,7 +163,7 @@ class RandAugment(NamedOpsMethod, PixelMethod):
             speeds = np.array(self.weights) / rng.standard_exponential((batch.count, choices))
             chosen = np.argsort(-speeds, axis=1)[:, : self.num_ops]
         std, top = self.magnitude_std or 0, self.magnitude_max or 0
-        levels = _jittered(rng, self.magnitude, shape, std, top)
+        levels = jittered(rng, self.magnitude, shape, std, top)
         return self.op_set.draw(rng, batch, chosen, levels, rng.random(shape) < (self.op_p or 0))
 
 

@@ -1,0 +1,124 @@
+"""The data settings of published training recipes, by name.
+
+`dm.Loader(folder, 256, **dm.recipes.get("deit"))` trains as the recipe does, and that loader's
+`for_eval` crops as the recipe evaluates.
+"""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from dali_mix import checks
+from dali_mix.apply.finish import IMAGENET_MEAN
+from dali_mix.methods.augmix import AugMix
+from dali_mix.methods.auto_augment import RandAugment, TrivialAugment
+from dali_mix.methods.base import Method
+from dali_mix.methods.crops import CenterCrop, Crop, RandomCrop, RandomResizedCrop
+from dali_mix.methods.erasing import Cutout, RandomErasing
+from dali_mix.methods.filters import Interpolation
+from dali_mix.methods.mixing import CutMix, MixUp
+from dali_mix.methods.one_of import OneOf
+
+__all__ = ["Recipe", "get", "names"]
+
+
+class Recipe(dict[str, Any]):
+    """Keyword arguments of `Loader`. `source` says where they come from."""
+
+    def __init__(self, source: str, /, **arguments: Any) -> None:
+        super().__init__(arguments)
+        self.source = source
+
+
+@dataclass(frozen=True)
+class _CropWithEvaluation(RandomResizedCrop):
+    """For recipes that evaluate at another size, share or filter than the training crop implies."""
+
+    evaluation: CenterCrop = field(kw_only=True)
+
+    def for_eval(self, crop_pct: float | None = None) -> Crop:
+        return self.evaluation if crop_pct is None else replace(self.evaluation, crop_pct=crop_pct)
+
+
+def _rand_augment(magnitude: int, interpolation: Interpolation) -> RandAugment:
+    """timm's rand-m{magnitude}-mstd0.5-inc1, which fills with the mean colour."""
+    fill = tuple(round(255 * level) for level in IMAGENET_MEAN)
+    return RandAugment(magnitude=magnitude, interpolation=interpolation, fill=fill)
+
+
+def _resnet_strikes_back(
+    size: int, magnitude: int, mixup_alpha: float, label_smoothing: float, repeats: int
+) -> Recipe:
+    evaluation = CenterCrop(224, 0.95, interpolation="bicubic")
+    return Recipe(
+        "Wightman et al., 2021, ResNet strikes back (arXiv 2110.00476), as reproduced in "
+        "open-mmlab/mmpretrain, configs/resnet/resnet50_8xb256-rsb-*",
+        crop=_CropWithEvaluation(size, interpolation="random", evaluation=evaluation),
+        augment=[_rand_augment(magnitude, "random"), OneOf(MixUp(mixup_alpha), CutMix(1.0))],
+        label_smoothing=label_smoothing,
+        repeats=repeats,
+    )
+
+
+def _cifar(source: str, method: Method, **changes: Any) -> Recipe:
+    arguments = {
+        "crop": RandomCrop(32, padding=4),
+        "augment": [method],
+        "mean": (125.3 / 255, 123.0 / 255, 113.9 / 255),
+        "std": (63.0 / 255, 62.1 / 255, 66.7 / 255),
+    }
+    return Recipe(source, **arguments | changes)
+
+
+_CUTOUT = "DeVries and Taylor, 2017: uoguelph-mlrg/Cutout, train.py"
+_RECIPES = {
+    "deit": Recipe(
+        "Touvron et al., 2021: facebookresearch/deit, main.py, datasets.py and samplers.py",
+        crop=RandomResizedCrop(224, interpolation="bicubic"),
+        augment=[
+            _rand_augment(9, "bicubic"),
+            RandomErasing(p=0.25),
+            OneOf(MixUp(0.8), CutMix(1.0)),
+        ],
+        label_smoothing=0.1,
+        repeats=3,
+    ),
+    "rsb-a1": _resnet_strikes_back(224, 7, mixup_alpha=0.2, label_smoothing=0.1, repeats=3),
+    "rsb-a2": _resnet_strikes_back(224, 7, mixup_alpha=0.1, label_smoothing=0.0, repeats=3),
+    "rsb-a3": _resnet_strikes_back(160, 6, mixup_alpha=0.1, label_smoothing=0.0, repeats=1),
+    "torchvision-v2": Recipe(
+        "ResNet-50's IMAGENET1K_V2 weights: pytorch/vision, references/classification, "
+        "issue 3995 and pull request 5201",
+        crop=_CropWithEvaluation(176, evaluation=CenterCrop(224, 224 / 232)),
+        augment=[
+            TrivialAugment(interpolation="bilinear"),
+            RandomErasing(p=0.1, fill="mean", area=(0.02, 0.33), ratio=(0.3, 3.3)),
+            OneOf(MixUp(0.2), CutMix(1.0)),
+        ],
+        label_smoothing=0.1,
+        repeats=4,
+    ),
+    "cutout-cifar10": _cifar(_CUTOUT, Cutout(16)),
+    "cutout-cifar100": _cifar(_CUTOUT, Cutout(8)),
+    "cutmix-cifar": _cifar(
+        "Yun et al., 2019: clovaai/CutMix-PyTorch, train.py and README.md", CutMix(1.0, p=0.5)
+    ),
+    "augmix-cifar": _cifar(
+        "Hendrycks et al., 2020: google-research/augmix, cifar.py",
+        AugMix(jsd=True),
+        mean=0.5,
+        std=0.5,
+    ),
+}
+
+
+def names() -> list[str]:
+    """The names that `get` takes."""
+    return list(_RECIPES)
+
+
+def get(name: str, **changes: Any) -> Recipe:
+    """A fresh copy of a recipe. `changes` add to or replace its arguments."""
+    key = str(name).lower().replace("_", "-")
+    checks.one_of("the recipe", key, _RECIPES)
+    recipe = _RECIPES[key]
+    return Recipe(recipe.source, **recipe | {"augment": list(recipe["augment"])} | changes)

@@ -1,0 +1,77 @@
+"""A `Loader` with the attributes and batch forms that timm's scripts rely on."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from dali_mix.loader import Loader
+from dali_mix.loading.ranks import Ranks
+
+
+@dataclass(frozen=True)
+class PaddedShard:
+    """A rank's evaluation indices. They wrap around, so that all ranks take equally many steps."""
+
+    size: int
+    ranks: Ranks
+
+    @property
+    def num_valid_samples(self) -> int:
+        """How many come before the padding. timm's evaluators count only these."""
+        return len(range(self.ranks.rank, self.size, self.ranks.world_size))
+
+    def __len__(self) -> int:
+        return -(-self.size // self.ranks.world_size)
+
+    def __iter__(self) -> Iterator[int]:
+        rank, world_size = self.ranks
+        return ((rank + step * world_size) % self.size for step in range(len(self)))
+
+
+class TimmLoader:
+    """What `create_loader` returns. Its `loader` is the `Loader` that does the work."""
+
+    batch_sampler = None
+
+    def __init__(
+        self, loader: Loader, dataset: Any, mixup: Any, channels: int, splits: int, joined: bool
+    ) -> None:
+        self.loader, self.dataset, self.batch_size = loader, dataset, loader.batch_size
+        self.sampler = loader.sampler
+        self._mixup, self._channels, self._splits, self._joined = mixup, channels, splits, joined
+
+    @property
+    def device(self) -> torch.device:
+        return self.loader.device
+
+    @property
+    def mixup_enabled(self) -> bool:
+        """Whether batches are mixed. Those that were prepared ahead do not follow a change."""
+        return bool(self._mixup and self._mixup.mixup_enabled)
+
+    @mixup_enabled.setter
+    def mixup_enabled(self, enabled: bool) -> None:
+        if self._mixup:
+            self._mixup.mixup_enabled = enabled
+        elif enabled:
+            raise ValueError(
+                "expected a loader with collate_fn=FastCollateMixup(...) to enable mixing on, "
+                "got one without"
+            )
+
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+        return (self._in_timms_form(*batch) for batch in self.loader)
+
+    def _in_timms_form(self, images: torch.Tensor, targets: Any) -> tuple[Any, Any]:
+        if images.shape[1] > self._channels:
+            images = images[:, :1].contiguous()
+        if self._splits == 1:
+            return images, targets
+        if self._joined:
+            return images, torch.cat([targets] * self._splits)
+        return list(images.chunk(self._splits)), targets

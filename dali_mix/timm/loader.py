@@ -1,0 +1,228 @@
+"""timm's `create_loader`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from dali_mix import checks
+from dali_mix.apply.finish import IMAGENET_MEAN, IMAGENET_STD
+from dali_mix.data.array import ImageArray
+from dali_mix.loader import Loader
+from dali_mix.loading.ranks import Ranks, find_ranks
+from dali_mix.methods.augmix import AugMix, Splits
+from dali_mix.methods.base import Method
+from dali_mix.methods.color import ColorJitter, GaussianBlur, Grayscale, VerticalFlip
+from dali_mix.methods.filters import Interpolation
+from dali_mix.timm import crops
+from dali_mix.timm.configs import from_config
+from dali_mix.timm.datasets import (
+    convert,
+    has_label_rows,
+    is_stock,
+    with_class_count,
+    without_splits,
+)
+from dali_mix.timm.facade import PaddedShard, TimmLoader
+from dali_mix.timm.mixup import LiveChance, mix_method
+from dali_mix.timm.random_erasing import RandomErasing
+
+_BLUR_KERNEL_SIZE = 23
+
+
+def create_loader(
+    dataset: Any,
+    input_size: int | Sequence[int],
+    batch_size: int,
+    is_training: bool = False,
+    no_aug: bool = False,
+    re_prob: float = 0.0,
+    re_mode: str = "const",
+    re_count: int = 1,
+    re_split: bool = False,
+    train_crop_mode: str | None = None,
+    scale: Sequence[float] | None = None,
+    ratio: Sequence[float] | None = None,
+    hflip: float = 0.5,
+    vflip: float = 0.0,
+    color_jitter: float | Sequence[Any] | None = 0.4,
+    color_jitter_prob: float | None = None,
+    grayscale_prob: float | None = 0.0,
+    gaussian_blur_prob: float | None = 0.0,
+    auto_augment: str | None = None,
+    num_aug_repeats: float = 0,
+    num_aug_splits: int = 0,
+    interpolation: Interpolation = "bilinear",
+    mean: Sequence[float] = IMAGENET_MEAN,
+    std: Sequence[float] = IMAGENET_STD,
+    num_workers: int = 1,
+    distributed: bool = False,
+    crop_pct: float | None = None,
+    crop_mode: str | None = None,
+    crop_border_pixels: int | None = None,
+    collate_fn: Callable[..., Any] | None = None,
+    pin_memory: bool = False,
+    fp16: bool = False,
+    img_dtype: torch.dtype | None = torch.float32,
+    device: torch.device | str | None = None,
+    use_prefetcher: bool = True,
+    use_multi_epochs_loader: bool = False,
+    persistent_workers: bool = True,
+    worker_seeding: Any = "all",
+    tf_preprocessing: bool = False,
+    input_size_choices: Sequence[Any] | None = None,
+    batch_size_choices: Sequence[int] | None = None,
+    batch_choice_weights: Sequence[float] | None = None,
+    batch_choice_seed: int = 0,
+    batch_choice_schedule: str = "constant",
+    batch_schedule_epochs: int | None = None,
+    batch_schedule_spread: float = 0.65,
+    batch_schedule_random_mix: float = 0.1,
+    num_batches: int | None = None,
+    sampler_seed: int | None = None,
+    **options: Any,
+) -> TimmLoader:
+    """A loader with the arguments and defaults of `timm.data.create_loader`.
+
+    `dataset` is one of timm's or torchvision's map-style data sets, or anything that `Loader`
+    takes. `collate_fn` can only be a `FastCollateMixup`. `device` is by default this rank's GPU,
+    or the CPU on a machine without one. The arguments about worker processes are accepted and
+    have no effect, since threads do the work. `tf_preprocessing` and scheduled input sizes are
+    errors. `options` go to `Loader`: `cache`, `channels_last`, `num_threads` and so on.
+    """
+    _refuse(
+        tf_preprocessing=tf_preprocessing or None,
+        input_size_choices=input_size_choices,
+        batch_size_choices=batch_size_choices,
+        batch_choice_weights=batch_choice_weights,
+        batch_choice_schedule=None
+        if batch_choice_schedule == "constant"
+        else batch_choice_schedule,
+        batch_schedule_epochs=batch_schedule_epochs,
+        num_batches=num_batches,
+    )
+    if collate_fn is not None and not is_stock(collate_fn, "FastCollateMixup", "__call__"):
+        raise ValueError(
+            f"expected collate_fn to be a FastCollateMixup or None, got {collate_fn!r}"
+        )
+    mixup: Any = collate_fn
+    channels, size = _channels_and_size(input_size, mean)
+    if channels == 1:
+        mean, std = [float(np.mean(mean))], [float(np.mean(std))]
+    fill = [min(255, round(255 * level)) for level in checks.per_channel("mean", mean, 0, 1)]
+    augments = is_training and not no_aug
+    plain, splits = without_splits(dataset, num_aug_splits)
+    data = convert(plain, channels)
+    stored_channels = data.pixels.shape[3] if isinstance(data, ImageArray) else 3
+    if stored_channels < channels:
+        raise ValueError(f"expected an input_size of 1 channel for grey arrays, got {input_size}")
+
+    methods: list[Method | Splits] = [Grayscale(p=1)] if channels < stored_channels else []
+    if augments and vflip:
+        methods.append(VerticalFlip(p=checks.probability("vflip", vflip)))
+    if splits > 1:
+        if methods or not augments:  # pixel ops never reach the clean split
+            raise ValueError(
+                "expected num_aug_splits only with is_training=True, and without no_aug, vflip "
+                f"or an input_size of 1 channel on colour images, got is_training={is_training}, "
+                f"no_aug={no_aug}, vflip={vflip} and input_size={input_size}"
+            )
+        methods.append(Splits(splits, mask_clean=True))
+
+    if augments:
+        crop = crops.train_crop(size, train_crop_mode, scale, ratio, interpolation)
+        policy = from_config(auto_augment, interpolation, fill) if auto_augment else None
+        jitters = not auto_augment or "3a" in auto_augment
+        methods += _pixel_methods(
+            policy,
+            color_jitter if jitters else None,
+            color_jitter_prob,
+            grayscale_prob,
+            gaussian_blur_prob,
+        )
+    elif is_training:
+        crop = crops.no_aug_crop(size, interpolation)
+    else:
+        crop = crops.eval_crop(size, crop_pct, crop_mode, crop_border_pixels, interpolation, fill)
+
+    if mixup:
+        data = with_class_count(data, mixup.num_classes)
+        methods.append(mix_method(mixup, LiveChance(mixup)))
+    if augments and re_prob:
+        spared = max(splits, 2) if re_split else 0
+        erasing = RandomErasing(re_prob, mode=re_mode, max_count=re_count, num_splits=spared)
+        methods.append(erasing.method())
+
+    ranks = find_ranks() if distributed else Ranks(0, 1)
+    padded = ranks.world_size > 1 and not is_training
+    arguments: dict[str, Any] = {
+        "train": is_training,
+        "crop": crop,
+        "flip": checks.probability("hflip", hflip) if augments else 0,
+        "augment": methods,
+        "mean": mean,
+        "std": std,
+        "dtype": torch.float16 if fp16 else img_dtype or torch.float32,
+        "label_smoothing": mixup.label_smoothing if mixup else 0,
+        "multi_label": mixup.multi_label if mixup else has_label_rows(data),
+        "sampler": PaddedShard(len(data), ranks) if padded else None,
+        "repeats": _repeats(num_aug_repeats, batch_size) if is_training else 1,
+        "seed": sampler_seed,
+        "device": device,
+        # timm passes over bad files, but leaving one out could cost a padded rank a step.
+        "on_error": "raise" if padded else "skip",
+        **ranks._asdict(),
+    }
+    loader = Loader(data, batch_size, **arguments | options)
+    return TimmLoader(loader, dataset, mixup, channels, splits, use_prefetcher)
+
+
+def _refuse(**arguments: object) -> None:
+    for name, value in arguments.items():
+        if value is not None:
+            raise ValueError(
+                f"expected {name} at its default, since dali_mix.timm does not support it, "
+                f"got {value!r}"
+            )
+
+
+def _channels_and_size(input_size: Any, mean: Sequence[float]) -> tuple[int, crops.Size]:
+    with_channels = np.shape(input_size) == (3,)
+    channels = input_size[0] if with_channels else np.size(mean)
+    checks.one_of("the number of channels in input_size", channels, (1, 3))
+    size = checks.integer_pair("input_size", input_size[1:] if with_channels else input_size, 1)
+    return channels, size if np.ndim(input_size) else size[0]
+
+
+def _repeats(repeats: float, batch_size: int) -> int:
+    whole = int(repeats) if isinstance(repeats, float) and repeats.is_integer() else repeats
+    return (
+        checks.integer("num_aug_repeats", whole, 0, checks.integer("batch_size", batch_size)) or 1
+    )
+
+
+def _pixel_methods(
+    policy: Method | None,
+    jitter: Any,
+    jitter_prob: float | None,
+    grayscale_prob: float | None,
+    blur_prob: float | None,
+) -> list[Method]:
+    methods: list[Method] = []
+    if jitter:
+        ranges = jitter if isinstance(jitter, list | tuple) else [jitter] * 3
+        checks.one_of("the length of color_jitter", len(ranges), (3, 4))
+        p = 1 if jitter_prob is None else checks.probability("color_jitter_prob", jitter_prob)
+        methods.append(ColorJitter(*ranges, p=p))
+    if grayscale_prob:
+        methods.append(Grayscale(p=checks.probability("grayscale_prob", grayscale_prob)))
+    if blur_prob:
+        p = checks.probability("gaussian_blur_prob", blur_prob)
+        methods.append(GaussianBlur(_BLUR_KERNEL_SIZE, p=p))
+    if isinstance(policy, AugMix) and methods:
+        raise ValueError(
+            f"expected no grayscale_prob or gaussian_blur_prob with an augmix policy, after whose "
+            f"blend no pixel op can run, got {grayscale_prob} and {blur_prob}"
+        )
+    return [policy, *methods] if policy else methods
