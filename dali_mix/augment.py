@@ -12,7 +12,7 @@ from dali_mix.finisher import Finisher, TargetForm, Targets
 from dali_mix.labels import LabelChecker, check_form
 from dali_mix.loading.ranks import find_ranks
 from dali_mix.plan import Methods, Planner
-from dali_mix.runtime import backend_for
+from dali_mix.runtime import Backend, backend_for
 from dali_mix.state import check_seal, seal
 
 _UNSET = -1
@@ -62,6 +62,7 @@ class Augment:
         seed = seeding.check_seed(seed)
         self.seed = seeding.seed_from_torch() if seed is None else seed
         self._labels = LabelChecker(num_classes, multi_label)
+        self._backends: dict[torch.device, Backend] = {}
         self._step = 0
         self._epoch = torch.tensor(_UNSET, device="cpu")
         if planner.scheduled:
@@ -83,8 +84,10 @@ class Augment:
         # Each worker has its own copy of this object, so its seed must set it apart.
         worker = get_worker_info()
         place = (find_ranks().rank, max(epoch, 0), self._step, *([worker.seed] if worker else []))
+        if images.device not in self._backends:
+            self._backends[images.device] = backend_for(images.device)
         batch = self.finisher(
-            backend_for(images.device),
+            self._backends[images.device],
             images,
             labels.numpy() if labels.is_cpu else labels.to(images.device),
             seeding.generator(self.seed, "augment", *place),

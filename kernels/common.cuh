@@ -11,8 +11,8 @@ INLINE int clamp(int value, int low, int high) { return min(max(value, low), hig
 
 // Mirrors an index into [0, size) without repeating the edge.
 INLINE int reflect(int index, int size) {
-  if (size == 1) return 0;
-  const int folded = (index < 0 ? -index : index) % (2 * size - 2);
+  int folded = index < 0 ? -index : index;
+  if (folded > 2 * size - 2) folded %= max(2 * size - 2, 1);
   return folded < size ? folded : 2 * size - 2 - folded;
 }
 
@@ -29,6 +29,17 @@ INLINE u32 random_bits(u64 key, u32 counter) {
 
 // Strictly between 0 and 1.
 INLINE float unit_interval(u32 bits) { return (int(bits >> 9) + 0.5f) * (1.0f / 8388608); }
+
+struct alignas(16) Chunk { u32 words[4]; };
+
+// Copies with the whole block, 16 bytes at a time where the addresses allow.
+INLINE void copy_bytes(const u8* __restrict__ source, u8* __restrict__ result, i64 bytes) {
+  const bool aligned = (u64(source) | u64(result)) % sizeof(Chunk) == 0;
+  const i64 chunks = aligned && bytes > 0 ? bytes / sizeof(Chunk) : 0;
+  for (i64 i = threadIdx.x; i < chunks; i += BLOCK)
+    reinterpret_cast<Chunk*>(result)[i] = reinterpret_cast<const Chunk*>(source)[i];
+  for (i64 i = chunks * sizeof(Chunk) + threadIdx.x; i < bytes; i += BLOCK) result[i] = source[i];
+}
 
 // Visits a rectangle with the whole block: neighbouring threads take neighbouring columns.
 template <class Visit>
@@ -73,9 +84,28 @@ INLINE Floats<N> floats_at(const float* address) {
 
 template <int N>
 INLINE Floats<N> floats_at(const u8* address) {
-  float values[N];
-  UNROLL for (int i = 0; i < N; ++i) values[i] = byte_to_float(address[i]);
-  return floats_at<N>(values);
+#ifdef VECTOR_EXTENSIONS
+  typename VectorOf<int, N>::Type ints;  // by way of ints, this is two instructions
+  for (int i = 0; i < N; ++i) ints[i] = address[i];
+  return __builtin_convertvector(ints, Floats<N>);
+#else
+  Floats<N> result;
+  UNROLL for (int i = 0; i < N; ++i) result[i] = byte_to_float(address[i]);
+  return result;
+#endif
+}
+
+// The first COUNT values, clipped to 0..255.
+template <int COUNT, int N>
+INLINE void store_truncated(Floats<N> values, u8* address) {
+#ifdef VECTOR_EXTENSIONS
+  typedef typename VectorOf<int, N>::Type Ints;
+  Ints whole = __builtin_convertvector(values, Ints);
+  whole = (whole & (whole > 0)) | (whole > 255);
+  for (int i = 0; i < COUNT; ++i) address[i] = whole[i];
+#else
+  UNROLL for (int i = 0; i < COUNT; ++i) address[i] = clamp(int(values[i]), 0, 255);
+#endif
 }
 
 // A pixel as Floats. On a CPU the fourth value is the next pixel's, and is ignored.

@@ -1,6 +1,9 @@
 // One pass from pixels to the training tensor: normalise, mask, mix, lay out and cast.
-// Built for one In, Out, CHANNELS, IN_PLANAR, OUT_PLANAR, LAYERS and RUN.
 // A thread takes a run of RUN pixels of one row and keeps it in registers.
+// Built for one In, Out, CHANNELS, IN_PLANAR, OUT_PLANAR, LAYERS and RUN. A GPU has few spare
+// instructions for each byte, so its builds also leave out what a batch cannot need: short or
+// unaligned runs (RAGGED), masks other than rectangles (PERIODIC), and masks before the mix
+// (EARLY_MASKS).
 
 enum Shape { RECTANGLE, SQUARES, STRIPES, CELLS };
 enum Fill { NORMALISED_COLOR, RAW_COLOR, GAUSSIAN_NOISE, RAW_NOISE };
@@ -33,6 +36,8 @@ struct FinishArguments {
   const Mix* mixes;     // may be null
   const Mask* masks;
   void* result;
+  u64 inverse_runs_per_row;  // see divide()
+  u64 inverse_height;
   int count;
   int height;
   int width;
@@ -71,7 +76,7 @@ struct alignas(SIMD ? sizeof(T) : sizeof(T) * N % 16 == 0 ? 16 : sizeof(T) * N %
   T values[N];
 
   __device__ static bool fits(const T* address, int length) {
-    return length == N && u64(address) % alignof(Packet) == 0;
+    return !RAGGED || (length == N && u64(address) % alignof(Packet) == 0);
   }
 
   __device__ void load(const T* address, int length) {
@@ -91,12 +96,16 @@ struct alignas(SIMD ? sizeof(T) : sizeof(T) * N % 16 == 0 ? 16 : sizeof(T) * N %
   }
 };
 
+INLINE u64 start_of(const FinishArguments& a, u32 sample) {
+  return u64(sample) * u32(a.height * a.width * CHANNELS);
+}
+
 INLINE void read_run(const FinishArguments& a, const In* image, Place at, Run& run) {
-  const i64 plane = i64(a.height) * a.width, pixel = i64(at.y) * a.width + at.x;
+  const u32 plane = a.height * a.width, pixel = at.y * a.width + at.x;
   if (IN_PLANAR) {
     UNROLL for (int c = 0; c < CHANNELS; ++c) {
       Packet<In, RUN> packet;
-      packet.load(image + c * plane + pixel, at.length);
+      packet.load(image + (c * plane + pixel), at.length);
       UNROLL for (int i = 0; i < RUN; ++i) run[c][i] = widen(packet.values[i]);
     }
   } else {
@@ -108,12 +117,12 @@ INLINE void read_run(const FinishArguments& a, const In* image, Place at, Run& r
 }
 
 INLINE void write_run(const FinishArguments& a, Out* image, Place at, const Run& run) {
-  const i64 plane = i64(a.height) * a.width, pixel = i64(at.y) * a.width + at.x;
+  const u32 plane = a.height * a.width, pixel = at.y * a.width + at.x;
   if (OUT_PLANAR) {
     UNROLL for (int c = 0; c < CHANNELS; ++c) {
       Packet<Out, RUN> packet;
       UNROLL for (int i = 0; i < RUN; ++i) narrow(run[c][i], packet.values[i]);
-      packet.store(image + c * plane + pixel, at.length);
+      packet.store(image + (c * plane + pixel), at.length);
     }
   } else {
     Packet<Out, RUN * CHANNELS> packet;
@@ -131,13 +140,13 @@ INLINE bool spans(const int* box, int x) { return (x >= box[1]) & (x < box[3]); 
 
 INLINE float gaussian(u64 key, u32 counter) {
   const u32 bits = random_bits(key, counter);
-  const float radius = sqrtf(fabsf(2 * fast_log(unit_interval(bits))));
+  const float radius = fast_root(fabsf(2 * fast_log(unit_interval(bits))));
   return radius * sine_of_half_turns(unit_interval(scramble(bits + 0x9E3779B9u)) - 0.5f);
 }
 
 INLINE void find_hidden(const Mask& mask, Place at, int (&hidden)[RUN]) {
   UNROLL for (int i = 0; i < RUN; ++i) hidden[i] = spans(mask.box, at.x + i);
-  if (mask.shape == RECTANGLE) return;
+  if (!PERIODIC || mask.shape == RECTANGLE) return;
   float u[RUN], v[RUN];
   UNROLL for (int i = 0; i < RUN; ++i) {
     u[i] = mask.across[0] * (at.x + i) + (mask.across[1] * at.y + mask.across[2]);
@@ -188,8 +197,7 @@ INLINE void apply_masks(const FinishArguments& a, int sample, int first, int las
 // A sample as its partner sees it: normalised, with the masks listed before the mix.
 INLINE void read_sample(const FinishArguments& a, int sample, Place at, Run& run) {
   if (LAYERS == 0) {
-    const i64 size = i64(a.height) * a.width * CHANNELS;
-    read_run(a, static_cast<const In*>(a.images) + sample * size, at, run);
+    read_run(a, static_cast<const In*>(a.images) + start_of(a, sample), at, run);
   } else {
     UNROLL for (int c = 0; c < CHANNELS; ++c) UNROLL for (int i = 0; i < RUN; ++i) run[c][i] = 0;
     UNROLL for (int index = 0; index < LAYERS; ++index) {
@@ -203,7 +211,12 @@ INLINE void read_sample(const FinishArguments& a, int sample, Place at, Run& run
   }
   UNROLL for (int c = 0; c < CHANNELS; ++c) UNROLL for (int i = 0; i < RUN; ++i)
     run[c][i] = multiply_add(run[c][i], a.scale[c], a.shift[c]);
-  apply_masks(a, sample, 0, a.masks_before_mix, at, run);
+  if (EARLY_MASKS) apply_masks(a, sample, 0, a.masks_before_mix, at, run);
+}
+
+// Exact for values below 2^31, given inverse = 2^63 / divisor + 1.
+INLINE u32 divide(u32 value, u64 inverse) {
+  return ((inverse >> 32) * value + (u64(u32(inverse)) * value >> 32)) >> 31;
 }
 
 KERNEL finish(const FinishArguments a) {
@@ -211,9 +224,9 @@ KERNEL finish(const FinishArguments a) {
   const u32 first = u32(blockIdx.x) * a.runs_per_block;
   const u32 runs = min(a.runs_per_block, int(a.count * a.height * runs_per_row - first));
   for (u32 index = first + threadIdx.x; index < first + runs; index += BLOCK) {
-    const u32 row = index / runs_per_row;
-    const int sample = row / u32(a.height), x = (index - row * runs_per_row) * RUN;
-    const Place at{int(row) - sample * a.height, x, min(RUN, a.width - x)};
+    const u32 row = divide(index, a.inverse_runs_per_row);
+    const int sample = divide(row, a.inverse_height), x = (index - row * runs_per_row) * RUN;
+    const Place at{int(row) - sample * a.height, x, RAGGED ? min(RUN, a.width - x) : RUN};
 
     const Mix mix = a.mixes ? a.mixes[sample] : Mix{{0, 0, 0, 0}, sample, 1};
     const bool cut = touches(mix.box, at);
@@ -233,6 +246,6 @@ KERNEL finish(const FinishArguments a) {
       }
     }
     apply_masks(a, sample, a.masks_before_mix, a.mask_count, at, run);
-    write_run(a, static_cast<Out*>(a.result) + i64(sample) * a.height * a.width * CHANNELS, at, run);
+    write_run(a, static_cast<Out*>(a.result) + start_of(a, sample), at, run);
   }
 }

@@ -78,7 +78,8 @@ INLINE int locate(const Gather& job, int dimension, int position) {
 }
 
 INLINE u8 value_at(const Gather& job, int y, int x, int c) {
-  if ((y | x) < 0) return job.window.fill[c];
+  const u8* fill = job.window.fill;  // indexed by constants, or the job would leave registers
+  if ((y | x) < 0) return c == 0 ? fill[0] : c == 1 ? fill[1] : fill[2];
   return job.source[(i64(y) * job.source_size[1] + x) * CHANNELS + c];
 }
 

@@ -64,7 +64,36 @@ INLINE u8 source_value(const Chain& chain, bool planar, i64 pixel, int c) {
 }
 
 INLINE void copy_view(View from, View to) {
-  for_each(to.height, to.width * CHANNELS, [=](int y, int i) { to.at(y, 0)[i] = from.at(y, 0)[i]; });
+  const int row = to.width * CHANNELS;
+  if (from.pitch == row && to.pitch == row) {
+    copy_bytes(from.pixels, to.pixels, i64(to.height) * row);
+  } else {
+    for_each(to.height, row, [=](int y, int i) { to.at(y, 0)[i] = from.at(y, 0)[i]; });
+  }
+}
+
+// Shows each pixel to `visit`, and if it WRITES, stores what that leaves. A GPU thread loads
+// several pixels before it uses one, or it would wait out the memory's latency for each.
+template <bool WRITES, class Visit>
+INLINE void each_pixel(View image, Visit visit) {
+  constexpr int AT_ONCE = SIMD ? 1 : 4;
+  for (int y = threadIdx.x / LANES; y < image.height; y += BLOCK / LANES) {
+    u8* row = image.at(y, 0);
+    for (int first = threadIdx.x % LANES; first < image.width; first += AT_ONCE * LANES) {
+      u8 pixels[AT_ONCE][CHANNELS];
+      UNROLL for (int i = 0; i < AT_ONCE; ++i) {
+        const int x = first + i * LANES;
+        UNROLL for (int c = 0; c < CHANNELS; ++c)
+          pixels[i][c] = i == 0 || x < image.width ? row[x * CHANNELS + c] : 0;
+      }
+      UNROLL for (int i = 0; i < AT_ONCE; ++i) {
+        const int x = first + i * LANES;
+        if (i > 0 && x >= image.width) break;
+        visit(pixels[i], y, x);
+        UNROLL for (int c = 0; c < CHANNELS; ++c) if (WRITES) row[x * CHANNELS + c] = pixels[i][c];
+      }
+    }
+  }
 }
 
 // ---- Ops that map each value through a table ----
@@ -72,8 +101,8 @@ INLINE void copy_view(View from, View to) {
 INLINE void count_values(View image, Tables& tables) {
   for (int i = threadIdx.x; i < CHANNELS * 256; i += BLOCK) tables.histogram[i / 256][i % 256] = 0;
   __syncthreads();
-  for_each(image.height, image.width, [&](int y, int x) {
-    UNROLL for (int c = 0; c < CHANNELS; ++c) atomicAdd(&tables.histogram[c][image.at(y, x)[c]], 1u);
+  each_pixel<false>(image, [&](const u8* pixel, int, int) {
+    UNROLL for (int c = 0; c < CHANNELS; ++c) atomicAdd(&tables.histogram[c][pixel[c]], 1u);
   });
   __syncthreads();
 }
@@ -82,7 +111,7 @@ INLINE int mean_luma(View image, Tables& tables) {
   if (threadIdx.x == 0) tables.total = 0;
   __syncthreads();
   u64 sum = 0;
-  for_each(image.height, image.width, [&](int y, int x) { sum += luma(image.at(y, x)); });
+  each_pixel<false>(image, [&](const u8* pixel, int, int) { sum += luma(pixel); });
   atomicAdd(&tables.total, sum);
   __syncthreads();
   const u64 count = u64(image.height) * image.width;
@@ -131,8 +160,7 @@ INLINE void map_values(const Op& op, View image, Tables& tables) {
       tables.lookup[i / 256][i % 256] = map_value(op, i % 256, mean);
   }
   __syncthreads();
-  for_each(image.height, image.width, [&](int y, int x) {
-    u8* pixel = image.at(y, x);
+  each_pixel<true>(image, [&](u8* pixel, int, int) {
     UNROLL for (int c = 0; c < CHANNELS; ++c) pixel[c] = tables.lookup[c][pixel[c]];
   });
 }
@@ -164,24 +192,22 @@ INLINE void shift_hue(u8* pixel, int shift) {
 }
 
 INLINE void change_pixels(const PixelOpsArguments& a, const Op& op, View image, int top, int left) {
-  const auto each = [=](auto change) {
-    for_each(image.height, image.width, [=](int y, int x) { change(image.at(y, x), y, x); });
-  };
   if (op.code == COLOR) {
-    each([=](u8* pixel, int, int) {
+    each_pixel<true>(image, [=](u8* pixel, int, int) {
       const int grey = luma(pixel);
       UNROLL for (int c = 0; c < CHANNELS; ++c) pixel[c] = blend(grey, pixel[c], op.value);
     });
   } else if (op.code == HUE) {
-    if (CHANNELS == 3) each([=](u8* pixel, int, int) { shift_hue(pixel, int(op.value)); });
+    if constexpr (CHANNELS == 3)
+      each_pixel<true>(image, [=](u8* pixel, int, int) { shift_hue(pixel, int(op.value)); });
   } else if (op.code == PAINT) {
-    each([=](u8* pixel, int, int) {
+    each_pixel<true>(image, [=](u8* pixel, int, int) {
       UNROLL for (int c = 0; c < CHANNELS; ++c) pixel[c] = op.fill[c];
     });
   } else {
     const Chain partner = a.chains[op.option];
     const bool planar = a.planar;
-    each([=](u8* pixel, int y, int x) {
+    each_pixel<true>(image, [=](u8* pixel, int y, int x) {
       const i64 index = i64(top + y) * partner.size[1] + left + x;
       UNROLL for (int c = 0; c < CHANNELS; ++c)
         pixel[c] = blend(pixel[c], source_value(partner, planar, index, c), op.value);
@@ -238,8 +264,17 @@ INLINE void warp(const Op& op, View from, View to) {
           return floats_at<SPAN>(line + clamp(left + column, 0, from.width - 1) * CHANNELS);
         }, dx);
       };
-      const Floats<SPAN> color = interpolate<TAPS>(along_row, dy);
-      UNROLL for (int c = 0; c < CHANNELS; ++c) pixel[c] = clamp(int(color[c]), 0, 255);
+      Floats<SPAN> color;
+      if (SIMD && left >= 0 && top >= 0 && left + TAPS <= from.width && top + TAPS <= from.height) {
+        // A row's taps lie side by side, so one vector takes them all down the columns.
+        const auto row_at = [=](int row) { return floats_at<TAPS * SPAN>(from.at(top + row, left)); };
+        const Floats<TAPS * SPAN> taps = interpolate<TAPS>(row_at, dy);
+        const float* values = reinterpret_cast<const float*>(&taps);
+        color = interpolate<TAPS>([=](int tap) { return floats_at<SPAN>(values + tap * CHANNELS); }, dx);
+      } else {
+        color = interpolate<TAPS>(along_row, dy);
+      }
+      store_truncated<CHANNELS, SPAN>(color, pixel);
     }
   });
 }

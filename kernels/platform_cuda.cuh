@@ -2,7 +2,8 @@
 // No CUDA header is included, so NVRTC alone can build every kernel.
 
 #define INLINE __device__ __forceinline__
-#define KERNEL extern "C" __global__ void __launch_bounds__(BLOCK)
+// Room for 1,024 threads on a multiprocessor: these kernels wait on memory, not on arithmetic.
+#define KERNEL extern "C" __global__ void __launch_bounds__(BLOCK, 1024 / BLOCK)
 #define UNROLL _Pragma("unroll")
 
 constexpr int LANES = 32;       // threads that share an image row
@@ -27,4 +28,5 @@ INLINE unsigned short float_to_half(float value) {
 
 INLINE float multiply_add(float a, float b, float c) { return fmaf(a, b, c); }
 INLINE float fast_log(float value) { return __logf(value); }
+INLINE float fast_root(float value) { return value * rsqrtf(value + 1e-30f); }
 INLINE float sine_of_half_turns(float turns) { return __sinf(3.14159265f * turns); }

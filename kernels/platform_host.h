@@ -73,6 +73,8 @@ INLINE float fast_log(float value) {
   return exponent * 0.69314718f + z * (2 + z2 * (2.f / 3 + z2 * (2.f / 5 + z2 * (2.f / 7))));
 }
 
+INLINE float fast_root(float value) { return sqrtf(value); }
+
 // For turns in [-1/2, 1/2].
 INLINE float sine_of_half_turns(float turns) {
   const float x = 3.14159265f * turns, x2 = x * x;

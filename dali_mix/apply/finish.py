@@ -19,8 +19,8 @@ FLOAT_TYPES = {torch.float32: "float", torch.float16: "Half", torch.bfloat16: "B
 INPUT_TYPES = {torch.uint8: "u8", **FLOAT_TYPES}
 
 _CPU_RUN, _CPU_RUNS_PER_BLOCK = 32, 2048
-_GPU_STORE_BYTES, _GPU_RUNS_PER_BLOCK = 16, 256
-_MOST_RUNS = 2**31 - 1
+_GPU_ACCESS_BYTES, _GPU_RUNS_PER_BLOCK = 16, 256
+_MOST_RUNS = _MOST_VALUES = 2**31 - 1
 
 PerChannel = float | Sequence[float]
 
@@ -59,17 +59,33 @@ def _normalisation(
     return tuple(1 / (white * std)), tuple(-mean / std)
 
 
+def _run_length(form: Format, simd: bool) -> int:
+    return _CPU_RUN if simd else _GPU_ACCESS_BYTES // form.dtype.itemsize
+
+
 def finish_kernel(
-    source: torch.dtype, planar: bool, channels: int, layers: int, form: Format, simd: bool
+    images: torch.Tensor,
+    form: Format,
+    simd: bool,
+    layers: np.ndarray | None = None,
+    masks: np.ndarray | None = None,
+    masks_before_mix: int = 0,
 ) -> Kernel:
+    """The build for these arguments. A CPU gains little from special cases, and compiles slowly."""
+    channels, run = images.shape[1], _run_length(form, simd)
+    addresses = images.data_ptr() if layers is None else np.bitwise_or.reduce(layers["image"], None)
+    alignment = min(run * images.element_size(), _GPU_ACCESS_BYTES)
     defines: dict[str, str | int] = {
-        "In": INPUT_TYPES[source],
+        "In": INPUT_TYPES[images.dtype],
         "Out": FLOAT_TYPES[form.dtype],
         "CHANNELS": channels,
-        "IN_PLANAR": int(planar),
+        "IN_PLANAR": int(is_planar(images)),
         "OUT_PLANAR": int(channels > 1 and not form.channels_last),
-        "LAYERS": layers,
-        "RUN": _CPU_RUN if simd else _GPU_STORE_BYTES // form.dtype.itemsize,
+        "LAYERS": 0 if layers is None else layers.shape[1],
+        "RUN": run,
+        "RAGGED": int(simd or bool(images.shape[3] % run or addresses % alignment)),
+        "PERIODIC": int(simd or (masks is not None and masks["shape"].any())),
+        "EARLY_MASKS": int(simd or masks_before_mix > 0),
     }
     return Kernel("finish", defines=tuple(defines.items()))
 
@@ -91,24 +107,27 @@ def finish(
     Float input is in 0..1, unless it is `normalized` already.
     """
     count, channels, height, width = images.shape
-    count, depth = (count, 0) if layers is None else layers.shape
+    count = count if layers is None else len(layers)
     raw_scale, raw_shift = _normalisation(form, channels, 255)
     if images.dtype == torch.uint8:
         scale, shift = raw_scale, raw_shift
     else:
         scale, shift = ((1, 1, 1), (0, 0, 0)) if normalized else _normalisation(form, channels, 1)
 
-    kernel = finish_kernel(images.dtype, is_planar(images), channels, depth, form, backend.simd)
-    runs = count * height * -(-width // int(dict(kernel.defines)["RUN"]))
-    if runs > _MOST_RUNS:
-        raise ValueError(f"expected a batch of under 2^31 pixels, got {count}×{height}×{width}")
+    runs_per_row = -(-width // _run_length(form, backend.simd))
+    runs = count * height * runs_per_row
+    if runs > _MOST_RUNS or channels * height * width > _MOST_VALUES:
+        raise ValueError(
+            f"expected under 2^31 pixels in a batch and 2^31 values in an image, "
+            f"got {count}×{channels}×{height}×{width}"
+        )
     if form.channels_last:
         result = backend.empty((count, height, width, channels), form.dtype).permute(0, 3, 1, 2)
     else:
         result = backend.empty((count, channels, height, width), form.dtype)
     runs_per_block = _CPU_RUNS_PER_BLOCK if backend.simd else _GPU_RUNS_PER_BLOCK
     backend.launch(
-        kernel,
+        finish_kernel(images, form, backend.simd, layers, masks, masks_before_mix),
         -(-runs // runs_per_block),
         result.numel(),
         images=images,
@@ -116,6 +135,8 @@ def finish(
         mixes=mixes,
         masks=masks,
         result=result,
+        inverse_runs_per_row=2**63 // runs_per_row + 1,
+        inverse_height=2**63 // height + 1,
         count=count,
         height=height,
         width=width,

@@ -14,5 +14,5 @@ def backend_for(device: torch.device, threads: int | None = None) -> Backend:
     if device.type == "cuda":
         return CudaBackend(device)
     if device.type == "cpu":
-        return HostBackend(threads or torch.get_num_threads())
+        return HostBackend(threads)
     raise ValueError(f"expected a 'cpu' or 'cuda' device, got {device}")

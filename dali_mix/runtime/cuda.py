@@ -53,7 +53,7 @@ class CudaBackend(Backend):
     simd = False
 
     def __init__(self, device: torch.device) -> None:
-        self._cupy = import_cupy()
+        import_cupy()
         self.device = device
 
     def empty(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
@@ -66,11 +66,12 @@ class CudaBackend(Backend):
     def launch(self, kernel: Kernel, blocks: int, values: int, /, **arguments: Any) -> None:
         if blocks == 0:
             return
-        with torch.cuda.device(self.device), self._cupy.cuda.Device(self.device.index):
+        cupy = import_cupy()
+        with torch.cuda.device(self.device), cupy.cuda.Device(self.device.index):
             # Freed on return, which is safe: torch reuses it only later in this stream's order.
             _uploaded = self._upload_tables(arguments)
             stream = _BorrowedStream(torch.cuda.current_stream(self.device))
-            with self._cupy.cuda.Stream.from_external(stream):
+            with cupy.cuda.Stream.from_external(stream):
                 _raw_kernel(kernel)((blocks,), (kernel.block,), (pack(kernel, arguments),))
 
     def _upload_tables(self, arguments: dict[str, Any]) -> torch.Tensor | None:

@@ -1,7 +1,6 @@
 """Kernels on the CPU: the same source, through the system's C++ compiler."""
 
 import ctypes
-import math
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -11,11 +10,10 @@ import torch
 
 from dali_mix.runtime.backend import Backend, pack, tables_in
 from dali_mix.runtime.compiler import load_library
+from dali_mix.runtime.memory import MemoryPool
 from dali_mix.runtime.source import Kernel
 
 _VALUES_WORTH_A_THREAD = 1 << 18
-_HUGE_PAGE_BYTES = 1 << 22
-_CACHE_LINE = 64
 
 
 @cache
@@ -35,17 +33,11 @@ class HostBackend(Backend):
     device = torch.device("cpu")
     simd = True
 
-    def __init__(self, threads: int) -> None:
-        self.threads = threads
+    def __init__(self, threads: int | None) -> None:
+        self._threads, self._memory = threads, MemoryPool()
 
     def empty(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
-        size = math.prod(shape) * dtype.itemsize
-        if size < _HUGE_PAGE_BYTES:
-            return torch.empty(shape, dtype=dtype, device="cpu")
-        # NumPy asks for huge pages. With torch's memory, page faults cost more than the kernel.
-        memory = np.empty(size + _CACHE_LINE, np.uint8)
-        start = -memory.ctypes.data % _CACHE_LINE
-        return torch.frombuffer(memory[start : start + size], dtype=dtype).view(*shape)
+        return self._memory.empty(shape, dtype)
 
     def upload(self, array: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(array.copy())
@@ -57,5 +49,6 @@ class HostBackend(Backend):
         tables = tables_in(arguments)
         addresses = {name: table.ctypes.data for name, table in tables.items()}
         packed = pack(kernel, arguments | addresses)
-        threads = min(self.threads, blocks, values // _VALUES_WORTH_A_THREAD + 1)
+        worthwhile = values // _VALUES_WORTH_A_THREAD + 1
+        threads = min(self._threads or torch.get_num_threads(), blocks, worthwhile)
         self.entry(kernel)(packed.ctypes.data, blocks, threads)

@@ -19,7 +19,11 @@ SIZES = [(1, 1, 1), (1, 9, 13), (2, 5, 1), (3, 1, 67), (5, 32, 32), (4, 17, 100)
 RECIPES = [
     [],
     [dm.MixUp(), dm.RandomErasing(1, count=(1, 3))],
-    [dm.RandomErasing(1, "random"), dm.Cutout(holes=2, fill=(9, 99, 255)), dm.CutMix(mode="sample")],
+    [
+        dm.RandomErasing(1, "random"),
+        dm.Cutout(holes=2, fill=(9, 99, 255)),
+        dm.CutMix(mode="sample"),
+    ],
     [
         dm.GridMask(),
         dm.OneOf(dm.MixUp(mode="pair"), dm.CutMix(minmax=(0.2, 0.9), mode="pair")),
@@ -45,8 +49,12 @@ def check_build(backend, rng, source, planar, channels, dtype, channels_last):
     mean, std = ((0.4, 0.5, 0.6), (0.2, 0.3, 0.25)) if channels == 3 else (0.3, 0.4)
     form = Format(mean, std, dtype, channels_last)
     for (count, height, width), methods in itertools.product(SIZES, RECIPES):
-        images = torch.from_numpy(rng.integers(256, size=(count, height, width, channels), dtype=np.uint8))
-        images = (images if source == torch.uint8 else (images / 255).to(source)).permute(0, 3, 1, 2)
+        images = torch.from_numpy(
+            rng.integers(256, size=(count, height, width, channels), dtype=np.uint8)
+        )
+        images = (images if source == torch.uint8 else (images / 255).to(source)).permute(
+            0, 3, 1, 2
+        )
         images = images.contiguous() if planar else images
         plan = Planner(methods).draw(rng, Batch(count, height, width))
         actual = apply_plan(backend, images.to(backend.device), plan, form)
@@ -57,7 +65,9 @@ def check_build(backend, rng, source, planar, channels, dtype, channels_last):
         layout = torch.channels_last if channels_last else torch.contiguous_format
         assert actual.is_contiguous(memory_format=layout)
         tolerance = torch.finfo(dtype).eps / 2
-        torch.testing.assert_close(actual.cpu().double(), expected, rtol=tolerance, atol=1e-3 if actual.is_cuda else 5e-5)
+        torch.testing.assert_close(
+            actual.cpu().double(), expected, rtol=tolerance, atol=1e-3 if actual.is_cuda else 5e-5
+        )
 
 
 @pytest.mark.parametrize("build", BUILDS, ids=str)
@@ -77,12 +87,18 @@ def test_every_build_on_a_gpu(rng, source):
 def test_casts_equal_torch_for_every_16_bit_value_and_between_them(device, rng, dtype):
     backend = dm.runtime.backend_for(device)
     narrow = torch.arange(-(2**15), 2**15, dtype=torch.int16).view(dtype).view(1, 1, 256, 256)
-    wide = torch.from_numpy(rng.integers(-(2**31), 2**31, narrow.shape, np.int32)).view(torch.float32)
-    ties = (narrow.float().view(torch.int32) + (2**12 if dtype == torch.float16 else 2**15)).view(torch.float32)
+    wide = torch.from_numpy(rng.integers(-(2**31), 2**31, narrow.shape, np.int32)).view(
+        torch.float32
+    )
+    ties = (narrow.float().view(torch.int32) + (2**12 if dtype == torch.float16 else 2**15)).view(
+        torch.float32
+    )
     for images, result in (narrow, torch.float32), (wide, dtype), (ties, dtype):
         actual = finish(backend, images.to(device), Format(dtype=result), normalized=True)
         flushed = 1e-37  # CuPy's builds flush subnormal floats
-        torch.testing.assert_close(actual.cpu(), images.to(result), rtol=0, atol=flushed, equal_nan=True)
+        torch.testing.assert_close(
+            actual.cpu(), images.to(result), rtol=0, atol=flushed, equal_nan=True
+        )
 
 
 def test_input_at_any_address(backend, rng):
@@ -114,9 +130,13 @@ def test_augmix_is_a_float_blend_of_its_chains(backend, rng, splits):
 @pytest.mark.parametrize(("count", "classes"), [(1, 1), (7, 3), (4, 1000)])
 def test_target_rows_equal_numpy(backend, rng, count, classes, soft, multi_label):
     numbers = rng.integers(classes, size=count)
-    rows = rng.dirichlet([1] * classes, count).astype(np.float32) if soft else np.eye(classes)[numbers]
+    rows = (
+        rng.dirichlet([1] * classes, count).astype(np.float32) if soft else np.eye(classes)[numbers]
+    )
     partners, weights = rng.permutation(count), rng.random(count)
-    actual = target_rows(backend, rows if soft else numbers, classes, partners, weights, 0.1, multi_label)
+    actual = target_rows(
+        backend, rows if soft else numbers, classes, partners, weights, 0.1, multi_label
+    )
     smooth = 0.9 * rows + 0.1 / (2 if multi_label else classes)
     expected = weights[:, None] * smooth + (1 - weights[:, None]) * smooth[partners]
     np.testing.assert_allclose(actual.cpu(), expected, atol=1e-6)

@@ -53,7 +53,9 @@ def test_random_windows_equal_pad_crop_resize_flip(backend, rng, name, channels)
 )
 def test_rows_wider_than_shared_memory(backend, rng, name, flip, width, result):
     pixels = rng.integers(256, size=(3, width, 3), dtype=np.uint8)
-    actual = gathered(backend, pixels, (0, 0, 3, width), (3, result), filter=Filter[name], flip=flip)
+    actual = gathered(
+        backend, pixels, (0, 0, 3, width), (3, result), filter=Filter[name], flip=flip
+    )
     error = np.abs(actual - resized(pixels, (3, result), name)[:, :: -1 if flip else 1])
     assert (error > 0.6).mean() <= (0.005 if name == "NEAREST" else 0)
 
@@ -67,7 +69,9 @@ def test_extreme_shrinking_still_averages(backend, rng, shape):
 
 def test_unscaled_windows_copy_exactly(backend, rng):
     pixels = rng.integers(256, size=(32, 32, 3), dtype=np.uint8)
-    actual = gathered(backend, pixels, (-3, 2, 29, 34), (32, 32), filter=Filter.BICUBIC, flip=1, fill=(1, 2, 3))
+    actual = gathered(
+        backend, pixels, (-3, 2, 29, 34), (32, 32), filter=Filter.BICUBIC, flip=1, fill=(1, 2, 3)
+    )
     padded = np.full((40, 40, 3), (1, 2, 3))
     padded[4:36, 4:36] = pixels
     np.testing.assert_array_equal(actual, padded[1:33, 6:38][:, ::-1])

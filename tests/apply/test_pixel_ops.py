@@ -80,7 +80,9 @@ def named(name, arguments, pixels, interpolation="nearest"):
 
 def check_colour_op(backend, name, pixels):
     reference, arguments = COLOUR_OPS[name]
-    for argument, actual in zip(arguments, run(backend, pixels, named(name, arguments, pixels)), strict=True):
+    for argument, actual in zip(
+        arguments, run(backend, pixels, named(name, arguments, pixels)), strict=True
+    ):
         expected = np.asarray(reference(as_pillow(pixels), argument)).reshape(pixels.shape)
         np.testing.assert_array_equal(actual, expected, f"{name}({argument}) on {pixels.shape}")
 
@@ -151,8 +153,13 @@ def test_blur_wider_than_the_image_keeps_a_flat_image_flat(backend):
 def test_a_chain_equals_its_ops_one_after_another(backend, rng, planar):
     pixels = photograph(rng, 33, 27)
     names = list(COLOUR_OPS)
-    chains = [[(name, rng.choice(COLOUR_OPS[name][1]).item()) for name in rng.choice(names, 4)] for _ in range(20)]
-    ops = np.concatenate([side_by_side([named(name, [value], pixels) for name, value in chain]) for chain in chains])
+    chains = [
+        [(name, rng.choice(COLOUR_OPS[name][1]).item()) for name in rng.choice(names, 4)]
+        for _ in range(20)
+    ]
+    ops = np.concatenate(
+        [side_by_side([named(name, [value], pixels) for name, value in chain]) for chain in chains]
+    )
     for chain, actual in zip(chains, run(backend, pixels, ops, planar), strict=True):
         image = Image.fromarray(pixels)
         for name, value in chain:
@@ -175,7 +182,9 @@ def test_sample_pairing_blends_with_the_partners_untouched_pixels(backend, rng, 
     pixels = np.stack([photograph(rng, 9, 14), photograph(rng, 9, 14)])
     ops = new_ops((2, 2), [OpCode.INVERT, OpCode.PAIR], 0.3)
     ops["option"][:, 1] = (1, 0)
-    for actual, own, other in zip(run(backend, pixels, ops, planar), pixels, pixels[::-1], strict=True):
+    for actual, own, other in zip(
+        run(backend, pixels, ops, planar), pixels, pixels[::-1], strict=True
+    ):
         expected = Image.blend(Image.fromarray(255 - own), Image.fromarray(other), 0.3)
         np.testing.assert_array_equal(actual, expected)
 

@@ -1,24 +1,29 @@
 """Every kernel builds for real GPUs, with the layouts that Python packs."""
 
+import numpy as np
 import pytest
 import torch
 from cupy_backends.cuda.libs import nvrtc
 
-from dali_mix.apply.finish import Format, finish_kernel
+from dali_mix.apply.finish import LAYER, Format, finish_kernel
 from dali_mix.apply.pixel_ops import pixel_ops_kernel
 from dali_mix.runtime import source
 from dali_mix.runtime.cuda import OPTIONS, cuda_source
 from dali_mix.runtime.source import Kernel
+from dali_mix.tables import MASK
 
+PIXELS = torch.zeros(1, 8, 8, 3, dtype=torch.uint8).permute(0, 3, 1, 2)
+GRID = np.ones((1, 1), MASK)
 KERNELS = [
     Kernel("copy"),
     Kernel("targets"),
     *(Kernel("gather", defines=(("CHANNELS", channels),)) for channels in (1, 3)),
     *map(pixel_ops_kernel, (1, 3)),
-    finish_kernel(torch.uint8, False, 3, 0, Format(), simd=False),
-    finish_kernel(torch.uint8, False, 3, 4, Format(dtype=torch.bfloat16, channels_last=True), False),
-    finish_kernel(torch.float16, True, 3, 0, Format(dtype=torch.float16), simd=False),
-    finish_kernel(torch.bfloat16, False, 1, 0, Format(), simd=False),
+    finish_kernel(PIXELS, Format(), simd=False),
+    finish_kernel(PIXELS, Format(dtype=torch.bfloat16, channels_last=True), False),
+    finish_kernel(PIXELS.half().contiguous(), Format(dtype=torch.float16), False, None, GRID, 1),
+    finish_kernel(PIXELS[:, :1, :, :7], Format(), False, np.zeros((1, 4), LAYER), GRID),
+    finish_kernel(PIXELS.bfloat16()[..., :7], Format(), simd=False),
 ]
 
 
@@ -38,7 +43,9 @@ def test_no_kernel_is_left_out():
 
 
 @pytest.mark.parametrize("architecture", [80, 90])
-@pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: f"{kernel.name}{dict(kernel.defines) or ''}")
+@pytest.mark.parametrize(
+    "kernel", KERNELS, ids=lambda kernel: f"{kernel.name}{dict(kernel.defines) or ''}"
+)
 def test_builds_with_the_structs_that_python_sees(kernel, architecture):
     file = f"{kernel.name}.cu"
     shared = {"Window", "Gather", "Op", "Chain", "Mask", "Mix", "Layer", "Pairing", "Copy"}
