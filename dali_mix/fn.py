@@ -72,7 +72,7 @@ def _add_node(
                 f"got a {type(node).__name__}"
             )
     augment = Augment(methods, num_classes, **options)
-    step = _Step(augment, steps_per_epoch, first_epoch, layout, images.device == "gpu")
+    step = _Step(augment, steps_per_epoch, first_epoch, layout)
     if labels.device != images.device:  # an operator's inputs share one device
         labels = labels.gpu() if images.device == "gpu" else labels.cpu()
     finished, *targets = fn.dl_tensor_python_function(
@@ -97,7 +97,6 @@ class _Step:
         steps_per_epoch: int | None,
         first_epoch: int,
         layout: Layout,
-        gpu: bool,
     ) -> None:
         finisher = augment.finisher
         if finisher.form.dtype == torch.bfloat16:
@@ -117,7 +116,7 @@ class _Step:
                 "expected steps_per_epoch, since a method's p is a schedule over epochs, got None"
             )
         self.outputs = 4 if finisher.targets == "pair" else 2
-        self._augment, self._layout, self._gpu = augment, check_layout(layout), gpu
+        self._augment, self._layout = augment, check_layout(layout)
         self._first_epoch = checks.integer("first_epoch", first_epoch, 0)
         self._steps_per_epoch, self._steps = steps_per_epoch, itertools.count()
         augment.set_epoch(first_epoch)
@@ -128,7 +127,8 @@ class _Step:
             self._augment.set_epoch(self._first_epoch + step // self._steps_per_epoch)
         if not images:  # a branch of a conditional that no sample took
             return ([],) * self.outputs
-        with _dali_stream() if self._gpu else nullcontext():
+        images, labels = list(map(from_dlpack, images)), list(map(from_dlpack, labels))
+        with _dali_stream(images[0].device):
             finished, targets = augment_outputs(
                 self._augment, _stack("images", images), _stack("labels", labels), self._layout
             )
@@ -141,15 +141,16 @@ class _Step:
         return tuple([to_dlpack(sample) for sample in batch.unbind()] for batch in batches)
 
 
-def _dali_stream() -> AbstractContextManager[Any]:
+def _dali_stream(device: torch.device) -> AbstractContextManager[Any]:
     """DALI fills the inputs and copies the outputs on this stream, so nothing need wait."""
     from nvidia.dali.ops import PythonFunction
 
-    return torch.cuda.stream(torch.cuda.ExternalStream(PythonFunction.current_stream().ptr))
+    if device.type != "cuda":
+        return nullcontext()
+    return torch.cuda.stream(torch.cuda.ExternalStream(PythonFunction.current_stream().ptr, device))
 
 
-def _stack(name: str, capsules: list[Any]) -> torch.Tensor:
-    samples = [from_dlpack(capsule) for capsule in capsules]
+def _stack(name: str, samples: list[torch.Tensor]) -> torch.Tensor:
     if len(shapes := {sample.shape for sample in samples}) > 1:
         first, second, *_ = sorted(map(tuple, shapes))
         raise ValueError(

@@ -37,8 +37,8 @@ def site(tmp_path_factory):
     checkout = work / "checkout"  # a copy, because a build leaves files beside the source
     for folder in "dali_mix", "kernels":
         shutil.copytree(ROOT / folder, checkout / folder, symlinks=True)
-    for file in "pyproject.toml", "README.md":
-        shutil.copy(ROOT / file, checkout)
+    for file in filter(Path.is_file, ROOT.glob("[!.]*")):
+        shutil.copy(file, checkout)
     with tarfile.open(build("sdist", checkout, work / "sdist")) as sdist:
         sdist.extractall(work / "source", filter="data")
     (source,) = (work / "source").iterdir()

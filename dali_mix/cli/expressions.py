@@ -14,7 +14,7 @@ _KINDS = (Method, Crop, dm.Splits, dm.Ramp, dm.Cycle, dm.Until)
 _MOST_CHARACTERS = 2000
 
 
-def _classes() -> dict[str, type]:
+def known_classes() -> dict[str, type]:
     public = (getattr(module, name) for module in (dm, detection) for name in module.__all__)
     return {c.__name__.lower(): c for c in public if inspect.isclass(c) and issubclass(c, _KINDS)}
 
@@ -22,7 +22,7 @@ def _classes() -> dict[str, type]:
 def _maker(node: ast.expr) -> Any:
     """The class that `node` names, or a public class method of one, as `RandomErasing.paper`."""
     name, _, attribute = ast.unparse(node).removeprefix("dm.").partition(".")
-    classes = _classes()
+    classes = known_classes()
     if not (found := classes.get(name.lower().replace("_", ""))):
         close = difflib.get_close_matches(name.lower(), classes) or sorted(classes)
         names = ", ".join(classes[key].__name__ for key in close)
