@@ -7,6 +7,7 @@ import numpy as np
 
 from dali_mix.methods.augmix import AugMix, Chains, Splits
 from dali_mix.methods.base import Batch, MaskMethod, Method, PixelMethod, as_bytes, side_by_side
+from dali_mix.methods.erasing import RandomErasing
 from dali_mix.methods.mixing import Mixing, MixMethod
 from dali_mix.methods.one_of import resolve
 
@@ -55,6 +56,8 @@ class Planner:
         elif isinstance(method, AugMix) and pixels_open:
             self.augmix = method
         elif isinstance(method, MaskMethod):
+            if isinstance(method, RandomErasing):
+                method.check_needs_no_boxes()
             self.masks.append(method)
         elif isinstance(method, MixMethod) and not self.mix:
             self.mix, self.masks_before_mix = method, len(self.masks)

@@ -82,7 +82,7 @@ def test_random_crops_equal_pillows_for_the_same_draws(photo_folder, device, res
     ):
         resample = Image.BICUBIC if window["filter"] == dm.tables.Filter.BICUBIC else Image.BILINEAR
         expected = np.asarray(
-            image.crop(tuple(window["box"][[1, 0, 3, 2]])).resize((48, 32), resample)
+            image.crop(window["box"][[1, 0, 3, 2]].tolist()).resize((48, 32), resample)
         )
         assert np.abs(actual - expected[:, :: -1 if window["flip"] else 1]).mean() < 0.8
 

@@ -1,13 +1,14 @@
-"""Applies a plan to a batch's pixels: at most two launches for pixel ops, and one to finish."""
+"""Applies a plan to a batch's pixels: the pixel ops, if any, and then the finishing pass."""
 
 import numpy as np
 import torch
 
 from dali_mix.apply.finish import LAYER, Format, finish
-from dali_mix.apply.images import Images, empty_batch
+from dali_mix.apply.images import Images, empty_batch, is_planar
 from dali_mix.apply.pixel_ops import run_ops
 from dali_mix.plan import Plan
 from dali_mix.runtime import Backend
+from dali_mix.tables import OP
 
 
 def _after_ops(backend: Backend, images: Images, ops: np.ndarray) -> torch.Tensor:
@@ -46,8 +47,8 @@ def apply_plan(
 ) -> torch.Tensor:
     """The finished images for a contiguous or channels-last (B, C, H, W) batch."""
     layered = plan.splits > 1 or plan.chains is not None
-    if layered:  # layers must share one layout
-        images = images.contiguous(memory_format=torch.channels_last)
+    if layered and is_planar(images):  # layers must share one layout, and ops interleave
+        images = _after_ops(backend, Images.of(images), np.zeros((len(images), 0), OP))
     changed = images if plan.ops is None else _after_ops(backend, Images.of(images), plan.ops)
     layers = None
     if layered:

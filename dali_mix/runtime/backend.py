@@ -35,8 +35,8 @@ class Backend(ABC):
 def pack(kernel: Kernel, arguments: Mapping[str, Any]) -> np.ndarray:
     """The kernel's argument struct."""
     dtype = kernel.arguments
-    fields = (arguments[name] for name in dtype.names or ())
-    values = (f.data_ptr() if isinstance(f, torch.Tensor) else f or 0 for f in fields)
+    fields = [arguments[name] for name in dtype.names or ()]
+    values = [f.data_ptr() if hasattr(f, "data_ptr") else f or 0 for f in fields]
     return np.array([tuple(values)], dtype)
 
 
