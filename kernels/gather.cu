@@ -172,13 +172,46 @@ INLINE void filter_row(Tile& tile, int count, int taps, u8* __restrict__ result)
     for (int i = 0; i < count * CHANNELS; ++i) result[i] = to_byte(tile.sums[i]);
 }
 
+struct Range { int first, last; };
+
+// The result's rows or columns whose taps may meet the source. The others show only the fill.
+INLINE Range sees_source(const Gather& job, const Axis& axis, int dimension) {
+  const int count = job.content_size[dimension];
+  if (job.window.reflects) return {0, count};
+  const auto index_at = [&](int position, float margin) {
+    const float in_box = float(position - axis.start) / axis.step;
+    const float index = (in_box + margin - axis.origin) / axis.scale;
+    return index < 0 ? 0 : index > count ? count : int(index + 0.5f);
+  };
+  const int first = index_at(0, -axis.support);
+  const int last = index_at(job.source_size[dimension], axis.support);
+  return dimension == 1 && job.window.flip ? Range{count - last, count - first} : Range{first, last};
+}
+
+INLINE void show_fill(const Gather& job, Range rows, Range columns) {
+  const u8 fill[3] = {job.window.fill[0], job.window.fill[1], job.window.fill[2]};
+  for (int y = rows.first + threadIdx.x / LANES; y < rows.last; y += BLOCK / LANES) {
+    u8* result = result_at(job, y, 0);
+    for (int x = columns.first + threadIdx.x % LANES; x < columns.last; x += LANES)
+      UNROLL for (int c = 0; c < CHANNELS; ++c) result[x * CHANNELS + c] = fill[c];
+  }
+}
+
 INLINE void resize(const Gather& job, int top, int bottom, Tile& tile) {
+  if (top >= bottom) return;
   const Axis down = axis_of(job.window, 0), across = axis_of(job.window, 1);
   const int width = job.content_size[1], taps = across.taps;
   const int fit = int((LINE / CHANNELS - taps - 2) / across.stretch);
   const int most = clamp(min(fit, WEIGHTS / taps), 1, TILE);
-  for (int left = 0; left < width; left += most) {
-    const int count = min(most, width - left);
+  const Range seen = sees_source(job, down, 0), columns = sees_source(job, across, 1);
+  const Range rows{clamp(seen.first, top, bottom), clamp(seen.last, top, bottom)};
+  show_fill(job, {top, rows.first}, {0, width});
+  show_fill(job, rows, {0, columns.first});
+  show_fill(job, rows, {columns.last, width});
+  show_fill(job, {rows.last, bottom}, {0, width});
+  if (rows.first == rows.last) return;
+  for (int left = columns.first; left < columns.last; left += most) {
+    const int count = min(most, columns.last - left);
     const int lowest = job.window.flip ? width - left - count : left;
     const int first = first_tap(across, lowest);
     const int reach = first_tap(across, lowest + count - 1) + taps - first;
@@ -195,7 +228,7 @@ INLINE void resize(const Gather& job, int top, int bottom, Tile& tile) {
     // Taps past the box have no weight, but must not meet a NaN.
     for (int i = inside * CHANNELS + threadIdx.x; i < reach * CHANNELS + SPAN; i += BLOCK)
       tile.line[i] = 0;
-    for (int y = top; y < bottom; ++y) {
+    for (int y = rows.first; y < rows.last; ++y) {
       filter_columns(job, down, across, y, first, inside, tile.line);
       __syncthreads();
       u8* result = result_at(job, y, left);

@@ -5,7 +5,7 @@
 enum OpCode {
   SKIP,
   INVERT, SOLARIZE, SOLARIZE_ADD, POSTERIZE, BRIGHTNESS, CONTRAST, AUTO_CONTRAST, EQUALIZE,
-  COLOR, HUE, PAINT, PAIR,
+  COLOR, HUE, PERMUTE, PAINT, PAIR,
   SHARPNESS, AFFINE, BLUR, PATCH_SHUFFLE
 };
 
@@ -14,7 +14,7 @@ struct Op {
   int box[4];     // top, left, bottom, right: the part treated as the image; clipped to it
   float value;    // the threshold, addend, bits, factor, hue shift or sigma
   int option;     // the filter, the blur's radius, the patch's side or the partner's chain
-  u8 fill[3];
+  u8 fill[3];     // or, for PERMUTE, where each channel comes from
   i64 matrix[6];  // (x, y, 1) to the source's (x, y), with 32 fractional bits
   u64 key;
 };
@@ -200,6 +200,11 @@ INLINE void change_pixels(const PixelOpsArguments& a, const Op& op, View image, 
   } else if (op.code == HUE) {
     if constexpr (CHANNELS == 3)
       each_pixel<true>(image, [=](u8* pixel, int, int) { shift_hue(pixel, int(op.value)); });
+  } else if (op.code == PERMUTE) {
+    if constexpr (CHANNELS == 3) each_pixel<true>(image, [=](u8* pixel, int, int) {
+      const int all = pixel[0] | pixel[1] << 8 | pixel[2] << 16;
+      UNROLL for (int c = 0; c < CHANNELS; ++c) pixel[c] = all >> 8 * op.fill[c];
+    });
   } else if (op.code == PAINT) {
     each_pixel<true>(image, [=](u8* pixel, int, int) {
       UNROLL for (int c = 0; c < CHANNELS; ++c) pixel[c] = op.fill[c];
@@ -207,11 +212,21 @@ INLINE void change_pixels(const PixelOpsArguments& a, const Op& op, View image, 
   } else {
     const Chain partner = a.chains[op.option];
     const bool planar = a.planar;
-    each_pixel<true>(image, [=](u8* pixel, int y, int x) {
+    const View shared{image.pixels, image.pitch, clamp(partner.size[0] - top, 0, image.height),
+                      clamp(partner.size[1] - left, 0, image.width)};
+    each_pixel<true>(shared, [=](u8* pixel, int y, int x) {
       const i64 index = i64(top + y) * partner.size[1] + left + x;
       UNROLL for (int c = 0; c < CHANNELS; ++c)
         pixel[c] = blend(pixel[c], source_value(partner, planar, index, c), op.value);
     });
+    // Beyond a smaller partner lies black.
+    const View beside{image.at(0, shared.width), image.pitch, shared.height, image.width - shared.width};
+    const View below{image.at(shared.height, 0), image.pitch, image.height - shared.height, image.width};
+    const auto darken = [=](u8* pixel, int, int) {
+      UNROLL for (int c = 0; c < CHANNELS; ++c) pixel[c] = blend(pixel[c], 0, op.value);
+    };
+    each_pixel<true>(beside, darken);
+    each_pixel<true>(below, darken);
   }
 }
 
