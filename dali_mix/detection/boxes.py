@@ -28,7 +28,8 @@ class Boxes:
         return len(self.samples)
 
     def __getitem__(self, which: np.ndarray) -> Self:
-        return type(self)(*(None if part is None else part[which] for part in vars(self).values()))
+        parts = self.samples[which], self.edges[which], self.entries[which], self.weights[which]
+        return type(self)(*parts, None if self.outlines is None else self.outlines[which])
 
     @property
     def sides(self) -> np.ndarray:

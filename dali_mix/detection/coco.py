@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
@@ -48,13 +49,17 @@ class _File(msgspec.Struct):
 
 
 def _read(path: str) -> _File:
-    content = Path(path).read_bytes()
+    content, text = Path(path).read_bytes(), ""
     try:
-        text = content.decode(json.detect_encoding(content))
-        del content
+        text, content = content.decode(json.detect_encoding(content)), b""
         return msgspec.json.decode(text, type=_File, strict=False)
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
-        raise ValueError(f"{path} is not a valid COCO annotation file: {error}") from None
+        reason = str(error)
+    # These files are one long line, so the place of a syntax error is of little use by itself.
+    if place := re.search(r"\(byte (\d+)\)$", reason):
+        excerpt = text.encode()[max(int(place[1]) - 100, 0) : int(place[1]) + 20]
+        reason += f", near {excerpt.decode(errors='ignore')!r}"
+    raise ValueError(f"{path} is not a valid COCO annotation file: {reason}")
 
 
 def _places(path: str, name: str, entries: Sequence[_Image | _Category]) -> dict[Id, int]:

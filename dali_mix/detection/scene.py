@@ -59,8 +59,7 @@ class Scene:
         """Take the boxes through affine maps into images of new sizes, and drop the lost ones."""
         self.sizes, self.transforms = sizes, matrices @ self.transforms
         boxes = self.boxes.mapped(matrices, sizes)
-        sides = boxes.sides
-        self.boxes = boxes if sides.all() else boxes[sides.all(axis=1)]
+        self.boxes = boxes[boxes.sides.min(axis=1) > 0]
 
     def warp(self, matrices: np.ndarray) -> None:
         """Follow pixel ops that read each result's (x, y) from where (N, 6) `matrices` say."""

@@ -1,0 +1,1 @@
+"""The SSD recipe against its peers, and loading annotations against pycocotools."""

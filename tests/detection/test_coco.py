@@ -1,0 +1,197 @@
+import json
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+import dali_mix as dm
+from tests.detection.painted import CATEGORIES, PAINTS, bounds, ids_in, small_loader, write_coco
+from tests.support import to_pixels
+
+
+@pytest.fixture
+def edited(tmp_path):
+    """Two images of 30×20 with a box each, loaded after `edit` has changed the JSON."""
+    pictures = [np.zeros((20, 30, 3), np.uint8)] * 2
+    root, path = write_coco(tmp_path, pictures, [[(1, 2, 3, 10, 12)], [(3, 5, 5, 25, 15)]])
+    content = json.loads(path.read_text())
+
+    def load(edit=lambda content: None, encoding="utf-8", **options):
+        edit(content)
+        path.write_text(json.dumps(content, ensure_ascii=False), encoding)
+        return dm.CocoDetection(root, path, **options)
+
+    return load
+
+
+def setting(name, place, /, **values):
+    return lambda content: content[name][place].update(values)
+
+
+@pytest.mark.parametrize("crowds", [False, True])
+def test_boxes_are_those_of_pycocotools(coco_sample, crowds):
+    data, coco = dm.CocoDetection(*coco_sample, crowds=crowds), COCO(coco_sample[1])
+    assert data.counts == (88 + crowds, 0, 0, 1 - crowds)
+    assert data.image_ids.tolist() == list(coco.imgs)
+    for path, target in data:
+        listed = [a for a in coco.imgToAnns[target["image_id"]] if crowds or not a["iscrowd"]]
+        expected = [(x, y, x + w, y + h) for x, y, w, h in (a["bbox"] for a in listed)]
+        np.testing.assert_allclose(target["boxes"], np.reshape(expected, (-1, 4)), atol=1e-4)
+        ids = [data.label_to_category[label] for label in target["labels"]]
+        assert ids == [a["category_id"] for a in listed]
+        assert [data.classes[n] for n in target["labels"]] == [coco.cats[n]["name"] for n in ids]
+        assert target["iscrowd"].tolist() == [a["iscrowd"] for a in listed]
+        assert path.endswith(coco.imgs[target["image_id"]]["file_name"])
+
+
+@pytest.mark.parametrize("pad", [False, True])
+def test_ground_truth_mapped_back_scores_an_ap_of_1(coco_sample, device, pad):
+    data, coco = dm.CocoDetection(*coco_sample), COCO(coco_sample[1])
+    results = []
+    for _, targets in small_loader(data, size=(96, 128), pad=pad, device=device).for_eval(data):
+        results += data.results([t | {"scores": t["weights"]} for t in targets], targets)
+    scorer = COCOeval(coco, coco.loadRes(results), "bbox")
+    scorer.evaluate()
+    scorer.accumulate()
+    scorer.summarize()
+    assert scorer.stats[0] == pytest.approx(1)
+
+
+def test_the_id_map_is_exposed_and_0_is_the_background(edited):
+    data = edited(lambda content: content.update(categories=CATEGORIES[::-1]))
+    assert data.classes == ["__background__", "paint 1", "paint 2", "paint 3", "paint 4"]
+    assert data.label_to_category == {1: 10, 2: 20, 3: 30, 4: 40}
+    own_ids = data.renumbered(data.category_ids)
+    assert (data[1][1]["labels"], own_ids[1][1]["labels"]) == (3, 30)
+    assert own_ids.fingerprint != data.fingerprint
+
+
+def test_categories_that_share_a_name_stay_apart(edited):
+    data = edited(setting("categories", 2, name="paint 1"))
+    assert [data.classes[data[n][1]["labels"][0]] for n in (0, 1)] == [
+        "paint 1 (10)",
+        "paint 1 (30)",
+    ]
+
+
+def test_evaluation_takes_the_training_labels(edited):
+    train = small_loader(edited(), 2)
+    fewer = edited(lambda content: content.update(categories=CATEGORIES[::2]))
+    assert fewer[1][1]["labels"] == 2
+    ((_, targets),) = train.for_eval(fewer)
+    assert [target["labels"].tolist() for target in targets] == [[1], [3]]
+    with pytest.raises(ValueError, match=r"known class.*got 'yak' in .*101\.png"):
+        train.for_eval(edited(setting("categories", 1, name="yak")))
+
+
+def test_overhanging_boxes_are_clipped_and_empty_ones_dropped_aloud(edited, caplog):
+    boxes = [-4, 10, 50, 30], [5, 5, 0, 4], [30, 0, 5, 5], [0.1, 0.2, 29.9, 19.8]
+    more = [{"image_id": 100, "category_id": 10, "bbox": box} for box in boxes]
+    data = edited(lambda content: content["annotations"].extend(more))
+    np.testing.assert_allclose(data[0][1]["boxes"][1:], [[0, 10, 30, 20], [0.1, 0.2, 30, 20]])
+    assert data.counts._asdict() == {"kept": 4, "clipped": 1, "empty": 2, "left_out": 0}
+    assert "clipped 1 boxes to their images, and dropped 2 empty" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (setting("annotations", 1, bbox=[1, 2, 3]), r"annotations\[1\]\.bbox"),
+        (setting("annotations", 1, bbox=[1, 2, "wide", 4]), r"annotations\[1\]\.bbox\[2\]"),
+        (setting("annotations", 1, bbox=[1, 2, "nan", 4]), r"finite.*annotations\[1\]"),
+        (setting("annotations", 1, bbox=[1, 2, float("nan"), 4]), r'"id": 1, "bbox": \[1, 2, NaN'),
+        (setting("annotations", 1, bbox=[9, 9, -3, 4]), r"negative.*annotations\[1\] \(id 1\)"),
+        (setting("annotations", 1, category_id=7), r"category_id.*got 7 in annotations\[1\]"),
+        (setting("annotations", 0, image_id=7), r"image_id.*got 7 in annotations\[0\]"),
+        (lambda content: content["annotations"][1].pop("bbox"), r"`bbox`.*annotations\[1\]"),
+        (setting("images", 1, id=100), r"100 in both images\[0\] and images\[1\]"),
+        (setting("images", 1, width=0), r"images\[1\]\.width"),
+        (setting("categories", 1, id=10), r"categories\[0\] and categories\[1\]"),
+        (setting("categories", 0, name="__background__"), r"above 0.*100\.png"),
+        (lambda content: content.pop("images"), "`images`"),
+    ],
+)
+def test_a_malformed_file_is_named_with_its_entry(edited, edit, message):
+    with pytest.raises(ValueError, match=message) as error:
+        edited(edit)
+    assert "instances.json" in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (setting("images", 1, file_name="gone.png"), r"gone\.png \(image 101 of .*instances\.json"),
+        (setting("images", 1, width=31), r"101\.png \(image 101 of .*31×20.*has 30×20"),
+    ],
+)
+@pytest.mark.parametrize("cache", [None, dm.Cache("ram", short_side=4)])
+def test_a_missing_or_misdescribed_image_is_named_or_skipped(edited, edit, message, cache):
+    data = edited(edit)
+    with pytest.raises(dm.BadImageError, match=message):
+        list(small_loader(data, train=False, cache=cache))
+    skipping = small_loader(data, train=False, on_error="skip", cache=cache)
+    assert ids_in(skipping) == ids_in(skipping) == [100]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_files_load_as_other_tools_write_them(edited, encoding):
+    def edit(content):
+        content["annotations"][0].update(image_id="100", bbox=["2", 3.0, 8, "9"], iscrowd=None)
+        content["annotations"][1].update(category_id=30.0, iscrowd=False)
+        content["images"][0].update(width=30.0, file_name=".\\100.png")
+        content["categories"][0].update(name="café")
+
+    ((_, expected),) = small_loader(edited(), train=False)
+    data = edited(edit, encoding)
+    torch.testing.assert_close(next(iter(small_loader(data, train=False)))[1], expected)
+    assert data.classes[1] == "café"
+
+
+def test_image_ids_may_be_text(edited):
+    def edit(content):
+        content["images"][1]["id"] = content["annotations"][1]["image_id"] = "frame_b"
+
+    data = pickle.loads(pickle.dumps(edited(edit)))
+    ((_, targets),) = small_loader(data, train=False)
+    results = data.results([t | {"scores": t["weights"]} for t in targets], targets)
+    assert [entry["image_id"] for entry in results] == [100, "frame_b"]
+
+
+@pytest.mark.parametrize("targets", ["list", "padded"])
+def test_a_file_without_annotations_loads(edited, targets):
+    data = edited(lambda content: content.pop("annotations"))
+    chain = [dm.DetectionMixUp(), dm.DetectionAutoAugment("v2"), dm.IoUCrop()]
+    loader = small_loader(
+        data, 2, augment=[*chain, dm.RandomErasing(region="both")], targets=targets
+    )
+    for _, batch in (next(iter(loader)) for _ in range(10)):
+        if targets == "list":
+            assert [target["boxes"].shape for target in batch] == [(0, 4)] * 2
+        else:
+            assert batch["counts"].tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_boxes_are_in_the_upright_frame(tmp_path, device, orientation):
+    upright = np.zeros((48, 80, 3), np.uint8)
+    upright[8:32, 16:40] = PAINTS[1]
+    image = {"id": 100, "file_name": "turned.jpg", "height": 48, "width": 80}
+    files = write_coco(tmp_path, [upright], [[(1, 16, 8, 40, 32)]], images=[image])
+    undo = {2: 0, 3: 3, 4: 1, 5: 5, 6: 2, 7: 6, 8: 4}.get(orientation)
+    stored, exif = Image.fromarray(upright), Image.Exif()
+    exif[0x0112] = orientation
+    stored = stored if undo is None else stored.transpose(Image.Transpose(undo))
+    stored.save(tmp_path / "turned.jpg", exif=exif, quality=98, subsampling=0)
+    crop = dm.IoUCrop(thresholds=[0])
+    ((images, (target,)),) = small_loader(dm.CocoDetection(*files), 1, augment=crop, device=device)
+    found = bounds(to_pixels(images)[0, ..., 0] > 127)
+    np.testing.assert_allclose(target["boxes"][0].cpu(), found, atol=1)
+
+    if orientation > 4:
+        files = write_coco(tmp_path, [upright], [[]], images=[image | {"height": 80, "width": 48}])
+        with pytest.raises(dm.BadImageError, match="EXIF"):
+            list(small_loader(dm.CocoDetection(*files), 1))
