@@ -1,7 +1,8 @@
-"""Runs the Python blocks of each page of the manual, and follows its links."""
+"""Runs the manual's Python blocks, follows its links, and checks that it keeps up with the code."""
 
 import json
 import re
+import shlex
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -10,6 +11,9 @@ import torch
 from PIL import Image
 
 import dali_mix as dm
+from dali_mix.cli import COMMANDS, build_parser
+from dali_mix.cli.expressions import known_classes, parse
+from scripts import api_reference, gallery
 from tests.support import photograph
 
 ROOT = Path(__file__).parents[1]
@@ -127,3 +131,37 @@ def test_broken_links_are_found(tmp_path):
         "[e](https://example.com/x)"
     )
     assert list(broken_links(page)) == ["page.md#gone", "gone.png"]
+
+
+def test_the_api_reference_is_up_to_date():
+    current = api_reference.PAGE.read_text(encoding="utf-8") == api_reference.render()
+    assert current, "run python scripts/api_reference.py"
+
+
+def test_every_public_name_has_a_docstring():
+    objects = api_reference.public_objects()
+    assert [name for name in objects if not api_reference.own_docstring(objects[name])] == []
+
+
+def test_docstrings_become_markdown():
+    docstring = (
+        "Takes *a* if a < `b < c`.\n\nArgs:\n    a, b: two\n        lines.\n    c: one: two.\n"
+    )
+    expected = "Takes \\*a\\* if a \\< `b < c`.\n\n- `a`, `b`: two lines.\n- `c`: one: two."
+    assert api_reference.markdown(docstring) == expected
+
+
+def test_the_gallery_shows_every_method_in_under_a_megabyte():
+    pictures = gallery.pictures_on_page()
+    shown = {type(item) for code in pictures.values() for item in parse(code)}
+    assert set(known_classes().values()) - shown == {dm.Splits, dm.Ramp, dm.Cycle, dm.Until}
+    files = set((ROOT / "docs" / "gallery").iterdir())
+    assert files == {ROOT / "docs" / name for name in pictures}
+    assert sum(file.stat().st_size for file in files) < 10**6
+
+
+def test_the_manuals_commands_are_valid():
+    text = "".join(page.read_text(encoding="utf-8") for page in PAGES).replace("\\\n", "")
+    parser, lines = build_parser(), re.findall(r"(?m)^(?:\$ )?dali-mix (.*)", text)
+    used = {parser.parse_args(shlex.split(line, comments=True)).command for line in lines}
+    assert used == set(COMMANDS)

@@ -12,6 +12,7 @@ from dali_mix.errors import printable
 
 _GAP, _LINE, _FONT_SIZE = 6, 15, 12
 _LEAST_WIDTH = 128
+_LEAST_NAMED_BOX = 24  # the names of smaller boxes would hide the picture
 _GOLDEN_ANGLE = 137.5  # sets neighbouring labels' hues far apart
 
 
@@ -70,6 +71,8 @@ def _draw_tile(tile: Tile, zoom: int, lines: int, font: Any) -> Image.Image:
         left, top, right, bottom = (round(edge * zoom) for edge in box.edges)
         color = ImageColor.getrgb(f"hsv({box.label * _GOLDEN_ANGLE % 360}, 75%, 100%)")
         draw.rectangle((left, top, max(left, right - 1), max(top, bottom - 1)), None, color, 2)
+        if max(right - left, bottom - top) < _LEAST_NAMED_BOX:
+            continue
         text, y = printable(box.text), max(0, top - _LINE)
         draw.rectangle((left, y, left + font.getlength(text) + 3, y + _LINE - 1), color)
         draw.text((left + 2, y), text, "black", font)

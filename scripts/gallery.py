@@ -1,0 +1,89 @@
+"""Draws the pictures of docs/gallery.md, each from the code above it: python scripts/gallery.py
+
+It needs scikit-image, which ships the photographs.
+"""
+
+import json
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+import dali_mix as dm
+from dali_mix.apply.finish import IMAGENET_MEAN, IMAGENET_STD
+from dali_mix.cli.expressions import parse
+from dali_mix.cli.sheet import Tile, boxed_tiles, draw_sheet, labeled_tiles, to_pictures
+from dali_mix.methods.crops import Crop
+
+PAGE = Path(__file__).parents[1] / "docs" / "gallery.md"
+SIZE, SHRINK, COUNT = 128, 2, 6
+BATCH: dict[str, Any] = {"repeats": 2, "shuffle": False, "flip": 0, "device": "cpu", "seed": 4}
+# Model-labelled, as (x, y, width, height) in scikit-image's photographs.
+BOXES = {
+    "cat": [("eye", (134, 84, 74, 62)), ("eye", (292, 106, 54, 54)), ("nose", (230, 220, 66, 48))],
+    "coffee": [("cup", (172, 18, 238, 290)), ("spoon", (326, 66, 98, 260))],
+    "rocket": [("rocket", (304, 124, 36, 286))],
+}
+
+
+def pictures_on_page() -> dict[str, str]:
+    """Each picture's file, and the code that it shows."""
+    found = re.findall(r"(?m)^`(.+)`\n\n!\[.*\]\((.+)\)$", PAGE.read_text(encoding="utf-8"))
+    return {file: code for code, file in found}
+
+
+def write_photographs(root: Path) -> None:
+    """A class folder for each photograph, and boxes.json."""
+    from skimage import data
+
+    names = sorted({name for boxes in BOXES.values() for name, _ in boxes})
+    images: list[dict[str, Any]] = []
+    annotations: list[dict[str, Any]] = []
+    for number, (photograph, boxes) in enumerate(BOXES.items()):
+        picture = Image.fromarray(getattr(data, photograph)()).reduce(SHRINK)
+        (root / photograph).mkdir()
+        picture.save(root / (file := f"{photograph}/image.png"))
+        size = {"width": picture.width, "height": picture.height}
+        images.append({"id": number, "file_name": file, **size})
+        for name, box in boxes:
+            ids = {"id": len(annotations), "image_id": number, "category_id": names.index(name)}
+            annotations.append({"bbox": [side / SHRINK for side in box], **ids})
+    categories = [{"id": number, "name": name} for number, name in enumerate(names)]
+    coco = {"images": images, "annotations": annotations, "categories": categories}
+    (root / "boxes.json").write_text(json.dumps(coco))
+
+
+def classification_tiles(root: Path, items: list[Any]) -> list[Tile]:
+    whole = dm.CenterCrop(SIZE, crop_pct=1)
+    crop, methods = (items[0], items[1:]) if isinstance(items[0], Crop) else (whole, items)
+    with dm.Loader(root, COUNT, crop=crop, augment=methods, targets="pair", **BATCH) as loader:
+        images, pairs = next(iter(loader))
+    tiles = labeled_tiles(
+        to_pictures(images, IMAGENET_MEAN, IMAGENET_STD), [*pairs], loader.classes
+    )
+    mixed = (pairs[0] != pairs[1]).any()
+    return tiles if mixed else [Tile(tile.picture) for tile in tiles]
+
+
+def detection_tiles(root: Path, methods: list[Any]) -> list[Tile]:
+    data = dm.CocoDetection(root, root / "boxes.json")
+    with dm.DetectionLoader(data, COUNT, size=2 * SIZE, augment=methods, **BATCH) as loader:
+        images, targets = next(iter(loader))
+    return boxed_tiles(to_pictures(images, mean=0, std=1), targets, data.classes)
+
+
+def main() -> None:
+    (PAGE.parent / "gallery").mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory() as folder:
+        write_photographs(Path(folder))
+        for file, code in pictures_on_page().items():
+            make = detection_tiles if "/boxes-" in file else classification_tiles
+            tiles = make(Path(folder), parse(code))
+            columns = COUNT * SIZE // tiles[0].picture.width
+            draw_sheet(tiles, columns).save(PAGE.parent / file, quality=80, method=6)
+
+
+if __name__ == "__main__":
+    main()
