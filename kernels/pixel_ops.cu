@@ -156,6 +156,14 @@ INLINE void map_values(const Op& op, View image, Tables& tables) {
       tabulate_histogram_op(op.code, image, tables.histogram[c], tables.lookup[c]);
   } else {
     const int mean = op.code == CONTRAST ? mean_luma(image, tables) : 0;
+    if (SIMD && op.code >= BRIGHTNESS) {  // a CPU computes a vector faster than it looks one up
+      const float factor = op.value;
+      for (int y = 0; y < image.height; ++y) {
+        u8* row = image.at(y, 0);
+        for (int i = 0; i < image.width * CHANNELS; ++i) row[i] = blend(mean, row[i], factor);
+      }
+      return;
+    }
     for (int i = threadIdx.x; i < CHANNELS * 256; i += BLOCK)
       tables.lookup[i / 256][i % 256] = map_value(op, i % 256, mean);
   }
@@ -169,26 +177,47 @@ INLINE void map_values(const Op& op, View image, Tables& tables) {
 
 // Through 8-bit HSV and back. Where a hue lies between two codes, the mix of float and double
 // decides which one Pillow takes, so it is kept.
-INLINE void shift_hue(u8* pixel, int shift) {
-  const int r = pixel[0], g = pixel[1], b = pixel[2];
+INLINE u32 shift_hue(int r, int g, int b, int shift) {
   const int value = max(r, max(g, b)), range = value - min(r, min(g, b));
   const float divisor = max(range, 1);
   const int sector = r == value ? 0 : g == value ? 2 : 4;
   const float ahead = (value - (r == value ? b : g == value ? r : g)) / divisor;
   const float behind = (value - (r == value ? g : g == value ? b : r)) / divisor;
   const float sixths = double(sector) + ahead - behind;
-  const double turns = sixths / 6.0 + 1.0;
+  const double turns = sixths * (1 / 6.0) + 1.0;
   const int hue = (int(float(turns - int(turns)) * 255.0) + shift) & 255;
   const int saturation = int(float(range) / max(value, 1) * 255.0);
 
   const auto channel = [=](int phase) {
-    const int position = (hue * 6 + phase * 255) % 1530;
+    const int unwrapped = hue * 6 + phase * 255;
+    const int position = unwrapped < 1530 ? unwrapped : unwrapped - 1530;
     const int fade = clamp(min(position, 1020 - position), 0, 255);
-    return (2 * value * (65025 - saturation * fade) + 65025) / 130050;
+    return value - u32(value * saturation * fade + 32512) / 65025;
   };
-  pixel[0] = channel(5);
-  pixel[1] = channel(3);
-  pixel[2] = channel(1);
+  return channel(5) | channel(3) << 8 | channel(1) << 16;
+}
+
+INLINE void shift_hues(View image, int shift) {
+  if (!SIMD) {
+    each_pixel<true>(image, [=](u8* pixel, int, int) {
+      const u32 word = shift_hue(pixel[0], pixel[1], pixel[2], shift);
+      UNROLL for (int c = 0; c < CHANNELS; ++c) pixel[c] = word >> 8 * c;
+    });
+    return;
+  }
+  // With bytes in the same loop, a CPU takes four vectors at once and runs out of registers.
+  constexpr int RUN = 1024;
+  u32 words[RUN];
+  for_each(image.height, (image.width + RUN - 1) / RUN, [&](int y, int run) {
+    u8* pixels = image.at(y, run * RUN);
+    const int count = min(RUN, image.width - run * RUN);
+    for (int i = 0; i < count; ++i)
+      words[i] = pixels[3 * i] | pixels[3 * i + 1] << 8 | pixels[3 * i + 2] << 16;
+    for (int i = 0; i < count; ++i)
+      words[i] = shift_hue(words[i] & 255, words[i] >> 8 & 255, words[i] >> 16, shift);
+    for (int i = 0; i < count; ++i)
+      for (int c = 0; c < 3; ++c) pixels[3 * i + c] = words[i] >> 8 * c;
+  });
 }
 
 INLINE void change_pixels(const PixelOpsArguments& a, const Op& op, View image, int top, int left) {
@@ -198,8 +227,7 @@ INLINE void change_pixels(const PixelOpsArguments& a, const Op& op, View image, 
       UNROLL for (int c = 0; c < CHANNELS; ++c) pixel[c] = blend(grey, pixel[c], op.value);
     });
   } else if (op.code == HUE) {
-    if constexpr (CHANNELS == 3)
-      each_pixel<true>(image, [=](u8* pixel, int, int) { shift_hue(pixel, int(op.value)); });
+    if constexpr (CHANNELS == 3) shift_hues(image, int(op.value));
   } else if (op.code == PERMUTE) {
     if constexpr (CHANNELS == 3) each_pixel<true>(image, [=](u8* pixel, int, int) {
       const int all = pixel[0] | pixel[1] << 8 | pixel[2] << 16;
