@@ -116,5 +116,6 @@ class MixMatch(nn.Module):
         squared = (logits[count:].softmax(dim=1) - mixed_rows[count:]).square().mean()
         ramp = (self.steps / self.ramp_steps).clamp(max=1) if self.ramp_steps else 1.0
         if self.training:
-            self.steps.add_(1)
+            # Not in place: a compiled backward pass would compute the ramp from the new count.
+            self.steps = self.steps + 1
         return MixMatchLosses(labeled + self.weight * ramp * squared, labeled, squared)

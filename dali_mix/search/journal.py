@@ -44,9 +44,9 @@ class Journal:
     def _path(self, number: int) -> Path:
         return self.folder / "trials" / f"{number:06}.json"
 
-    def begin(self, settings: Mapping[str, Any]) -> None:
+    def begin(self, wanted: dict[str, Any]) -> None:
         """Start in an empty folder, or make sure that its search has the same settings."""
-        path, wanted = self.folder / SETTINGS_FILE, json.loads(json.dumps(settings))
+        path = self.folder / SETTINGS_FILE
         if path.exists():
             with _reading(path, settings=dict) as content:
                 saved = content["settings"]
@@ -91,6 +91,10 @@ class Journal:
 @contextmanager
 def open_journal(folder: Path, settings: Mapping[str, Any]) -> Iterator[Journal]:
     """Holds the folder against other searches, until the block or the process ends."""
+    try:
+        as_stored = json.loads(json.dumps(settings, allow_nan=False))
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"expected settings that JSON can store, got others: {error}") from None
     folder.mkdir(parents=True, exist_ok=True)
     descriptor = os.open(folder, os.O_RDONLY)
     try:
@@ -101,7 +105,7 @@ def open_journal(folder: Path, settings: Mapping[str, Any]) -> Iterator[Journal]
                 f"expected {folder} to be free, but a search is running there"
             ) from None
         journal = Journal(folder)
-        journal.begin(settings)
+        journal.begin(as_stored)
         yield journal
     finally:
         fcntl.flock(descriptor, fcntl.LOCK_UN)  # a reward's forked workers share the descriptor

@@ -1,7 +1,7 @@
 """The policies that a search can try, each as a row of choices."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -50,9 +50,8 @@ class Space:
     @classmethod
     def detection(cls, **changes: Any) -> Self:
         """Every detection op, at 6 probabilities and 6 magnitudes (Zoph et al., 2020)."""
-        ops = sorted(MAPS["detection"].scales.keys() - {"Identity"})
-        levels: dict[str, Any] = {"probability_levels": 6, "magnitude_levels": 6}
-        return cls(**{"ops": ops, "magnitudes": "detection"} | levels | changes)
+        ops = sorted(MAPS["detection"].scales)
+        return replace(cls(ops, "detection", probability_levels=6, magnitude_levels=6), **changes)
 
     @property
     def options(self) -> list[int]:
