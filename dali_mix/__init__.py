@@ -1,10 +1,26 @@
 """A PyTorch image loader: DALI decodes, and fused kernels augment, mask and mix."""
 
+from dali_mix import fn, nn, recipes, search, timm
 from dali_mix.augment import Augment
 from dali_mix.data.array import ImageArray
 from dali_mix.data.base import Dataset
 from dali_mix.data.folder import ImageFolder
+from dali_mix.data.image_list import ImageList
+from dali_mix.data.map_style import MapDataset
+from dali_mix.data.tar import TarShards
+from dali_mix.detection import (
+    CocoDetection,
+    DetectionAutoAugment,
+    DetectionLoader,
+    DetectionMixUp,
+    Expand,
+    IoUCrop,
+    PhotometricDistort,
+    VOCDetection,
+    to_original,
+)
 from dali_mix.errors import BadImageError
+from dali_mix.iterator import Iterator
 from dali_mix.loader import Loader
 from dali_mix.loading.cache import Cache
 from dali_mix.loading.decoder import Decoder
@@ -26,22 +42,32 @@ __all__ = [
     "BadImageError",
     "Cache",
     "CenterCrop",
+    "CocoDetection",
     "ColorJitter",
     "CutMix",
     "Cutout",
     "Cycle",
     "Dataset",
     "Decoder",
+    "DetectionAutoAugment",
+    "DetectionLoader",
+    "DetectionMixUp",
+    "Expand",
     "GaussianBlur",
     "Grayscale",
     "GridMask",
     "HideAndSeek",
     "ImageArray",
     "ImageFolder",
+    "ImageList",
+    "IoUCrop",
+    "Iterator",
     "Loader",
+    "MapDataset",
     "MixUp",
     "OneOf",
     "PatchShuffle",
+    "PhotometricDistort",
     "Policy",
     "Ramp",
     "RandAugment",
@@ -51,7 +77,15 @@ __all__ = [
     "Resize",
     "SamplePairing",
     "Splits",
+    "TarShards",
     "TrivialAugment",
     "Until",
+    "VOCDetection",
     "VerticalFlip",
+    "fn",
+    "nn",
+    "recipes",
+    "search",
+    "timm",
+    "to_original",
 ]
