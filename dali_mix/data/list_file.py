@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from dali_mix.loading.pillow import has_image_extension
 
 _SEPARATORS = ("\t", ";", ",", "|", " ")
 _LINES_TO_FIND_THE_TABLE = 200
+_ROW_NUMBERS = {"", "id", "index", "unnamed0"}
 Row = tuple[int, list[str]]
 """A line number and its cells."""
 
@@ -31,6 +33,10 @@ class Layout(NamedTuple):
     path: int
     paths_have_extensions: bool
 
+    @property
+    def columns(self) -> str:
+        return str(self.header or f"{self.width} column(s) without a header")
+
 
 def _rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
     """The rows that are not empty, without the spaces around their cells."""
@@ -44,8 +50,13 @@ def _rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
         cells = [cell.strip() for cell in cells]
         while cells and not cells[-1]:
             cells.pop()
-        if cells and (not cells[0].startswith("#") or any(map(has_image_extension, cells))):
+        if cells and not (cells[0].startswith(("#", "```")) and _is_comment(cells)):
             yield line, cells
+
+
+def _is_comment(cells: list[str]) -> bool:
+    heads_row_numbers = cells[0] == "#" and len(cells) > 2
+    return not heads_row_numbers and not any(map(has_image_extension, cells))
 
 
 def _named(header: Sequence[str], name: str) -> list[int]:
@@ -58,59 +69,63 @@ def _usual(role: str, header: Sequence[str]) -> list[int]:
     return [place for place, cell in enumerate(header) if cell in names]
 
 
-def _layout(rows: list[Row], separator: str, wanted: Wanted, root: str) -> Layout | None:
-    """The table starts with the first row that names an image, and its header stands above it."""
-    for number, (line, cells) in enumerate(rows):
-        above = rows[number - 1][1] if number else []
-        with_extension = [place for place, cell in enumerate(cells) if has_image_extension(cell)]
-        places = with_extension or [
-            place for place, cell in enumerate(cells) if os.path.isfile(os.path.join(root, cell))
-        ]
-        if not places:
-            continue
-        header = above if len(above) >= max(len(cells), 2) or _usual("image", above) else None
-        if isinstance(wanted.path, str):
-            places = _named(header or [], wanted.path)
-        elif wanted.path is not None:
-            places = [wanted.path]
-        elif len(places) > 1:
-            places = [place for place in _usual("image", header or []) if place in places]
-        if len(places) != 1:
-            if len(cells) == 1:
-                return None
-            raise ValueError(
-                f"expected one column of paths (path= gives its name or position), "
-                f"got the columns {header or cells}"
-            )
-        width = max(len(header or []), len(cells))
-        return Layout(separator, line, header, width, places[0], bool(with_extension))
-    return None
+def _image_places(cells: list[str], root: str) -> list[int]:
+    with_extension = [place for place, cell in enumerate(cells) if has_image_extension(cell)]
+    return with_extension or [
+        n for n, c in enumerate(cells) if os.path.isfile(os.path.join(root, c))
+    ]
+
+
+def _header(above: list[Row], width: int, path: Column | None) -> Row | None:
+    """The last row that names the paths' column, or else the row above, if it is no title."""
+    for line, cells in reversed(above):
+        named = _named(cells, path) if isinstance(path, str) else _usual("image", cells)
+        if named and len(cells) >= min(width, 2):
+            return line, cells
+    return above[-1] if above and len(above[-1][1]) >= max(width, 2) else None
 
 
 def _find_layout(lines: list[str], wanted: Wanted, root: str) -> Layout:
-    """The separator is the first under which a path stands alone in its cell."""
-    layouts = []
+    """The table starts at the first path, and its separator leaves that path alone in a cell."""
+    candidates = []
     for separator in _SEPARATORS:
         rows = list(_rows(lines, separator))
-        if layout := _layout(rows, separator, wanted, root):
-            cells = next(cells for line, cells in rows if line == layout.first_line)
-            path = os.path.join(root, *cells[layout.path : layout.path + 1])
-            found = os.path.isfile(path) or os.path.isfile(path.replace("\\", "/"))
-            named = bool(_usual("image", layout.header or []))
-            layouts.append(((found, named, layout.width > 1), layout))
-    if not layouts:
+        first = next((n for n, (_, cells) in enumerate(rows) if _image_places(cells, root)), None)
+        if first is None:
+            continue
+        (line, cells), widths = rows[first], [len(cells) for _, cells in rows[first:]]
+        width = max(len(cells), statistics.median_low(widths))
+        line, header = _header(rows[:first], width, wanted.path) or (line, None)
+        places = _image_places(cells, root)
+        paths = [os.path.join(root, cells[place].replace("\\", "/")) for place in places]
+        merit = any(map(os.path.isfile, paths)), bool(_usual("image", header or [])), width > 1
+        extensions = any(map(has_image_extension, cells))
+        layout = Layout(separator, line, header, len(header or "") or width, 0, extensions)
+        candidates.append((merit, layout, places))
+    if not candidates:
         raise ValueError(
-            f"expected rows with an image's path, such as 'cat/1.jpg,cat', "
-            f"got none in the first {len(lines)} lines"
+            f"expected rows with an image's path, such as 'cat/1.jpg,cat', got none in the "
+            f"{len(lines)} line(s) read; for names without an extension, use dm.ImageList itself"
         )
-    return max(layouts, key=lambda rated: rated[0])[1]
+    _, layout, places = max(candidates, key=lambda candidate: candidate[0])
+    if isinstance(wanted.path, str):
+        places = _named(layout.header or [], wanted.path)
+    elif wanted.path is not None:
+        places = [wanted.path]
+    elif len(places) > 1:
+        places = [place for place in _usual("image", layout.header or []) if place in places]
+    if len(places) != 1 or places[0] not in range(layout.width):
+        raise ValueError(
+            f"expected one column of paths (path= gives its name or position), got {layout.columns}"
+        )
+    return layout._replace(path=places[0])
 
 
 def _label_places(layout: Layout, wanted: Wanted) -> list[int]:
     header, others = layout.header or [], [n for n in range(layout.width) if n != layout.path]
     if wanted.labels is None:
-        if header:  # pandas writes its row numbers under an empty name
-            others = [place for place in others if any(header[place : place + 1])]
+        if header:
+            others = [place for place in others if simplified(header[place]) not in _ROW_NUMBERS]
         choices = [_usual("label", header) or others]
     else:
         choices = [_named(header, c) if isinstance(c, str) else [c] for c in wanted.labels]
@@ -118,9 +133,15 @@ def _label_places(layout: Layout, wanted: Wanted) -> list[int]:
         which = "one label column" if wanted.labels is None else f"the columns {wanted.labels}"
         raise ValueError(
             f"expected {which} (label= gives names or positions; labeled=False reads none), "
-            f"got {header or f'{layout.width} column(s) without a header'}"
+            f"got {layout.columns}"
         )
     return [places[0] for places in choices]
+
+
+def _holds_rows(cell: str, separator: str) -> bool:
+    """Whether a stray quote has swallowed the rows that follow it."""
+    later_lines = cell.partition("\n")[2]
+    return any(map(has_image_extension, later_lines.replace(separator, "\n").splitlines()))
 
 
 def _entries(
@@ -138,11 +159,13 @@ def _entries(
                 f"quote the cells that hold a {layout.separator!r}"
             )
         cells += [""] * (layout.width - len(cells))
-        path = cells[layout.path] if layout.path < layout.width else ""
+        path = cells[layout.path]
         if "\\" in path and not os.path.exists(os.path.join(root, path)):
             path = path.replace("\\", "/")
         usual = path and (has_image_extension(path) or not layout.paths_have_extensions)
-        if "\n" in path or not (usual or os.path.isfile(os.path.join(root, path))):
+        if "\n" in "".join(cells) and any(_holds_rows(cell, layout.separator) for cell in cells):
+            raise ValueError(f"expected a closing quote before line {line}, got {cells!r:.200}")
+        if not (usual or os.path.isfile(os.path.join(root, path))):
             raise ValueError(f"expected an image's path in line {line}, got {cells!r:.200}")
         yield line, path, [cells[place] for place in places]
 

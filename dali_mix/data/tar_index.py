@@ -1,5 +1,6 @@
 """Where a tar shard's images lie, and their labels. Found once, and kept in the user's cache."""
 
+import copy
 import hashlib
 import json
 import os
@@ -89,7 +90,8 @@ def _group(archive: tarfile.TarFile) -> dict[str, Members]:
         if member.isdir() or is_clutter(name):
             continue
         if member.islnk() and member.linkname in files:  # how tar stores a file's second name
-            member = files[member.linkname].replace(name=name)
+            member = copy.copy(files[member.linkname])
+            member.name = name
         if not member.isfile() or member.issparse():
             raise ValueError(f"expected plain files, got the link or special file {name!r}")
         files[name] = member

@@ -93,10 +93,10 @@ def _jpeg_size(content: memoryview) -> Size | None:
 
 
 def _upright(size: Size, metadata: list[bytes]) -> Size | None:
-    exifs = [segment[6:] for segment in metadata if segment.startswith(b"Exif")]
-    if len(exifs) > 1:
+    exifs = [segment for segment in metadata if segment.startswith(b"Exif")]
+    if len(exifs) > 1 or (exifs and not exifs[0].startswith(b"Exif\0\0")):
         return None
-    entry = _orientation_entry(exifs[0]) if exifs else None
+    entry = _orientation_entry(exifs[0][6:]) if exifs else None
     if entry is None:
         return None if any(map(_TURNED_IN_XMP.search, metadata)) else size
     kind, count, orientation = entry
