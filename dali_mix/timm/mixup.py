@@ -73,7 +73,8 @@ class Mixup:
         self.label_smoothing = checks.probability("label_smoothing", label_smoothing)
         self.num_classes = checks.integer("num_classes", num_classes, 1)
         self.multi_label = multi_label
-        self._enabled = torch.tensor(True, device="cpu")
+        # Shared, so that the switch reaches a DataLoader's persistent workers.
+        self._enabled = torch.tensor(True, device="cpu").share_memory_()
         self._augment = CurrentAugment()
         mix_method(self, 1)
 
@@ -107,10 +108,6 @@ class FastCollateMixup(Mixup):
 
     `create_loader` does not call it, but mixes by its settings on the loader's device.
     """
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self._enabled.share_memory_()  # so that the switch reaches persistent workers
 
     def __call__(self, batch: Any, _: object = None) -> tuple[torch.Tensor, Any]:
         images = default_collate([sample[0] for sample in batch])
