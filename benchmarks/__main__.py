@@ -97,7 +97,7 @@ def _write_report(suites: dict[str, Suite], folder: Path) -> None:
     merged = results.merge(runs, (target for each in suites.values() for target in each.targets))
     results.save(folder / "results.json", merged)
     write_atomically(folder / "report.md", report.markdown(merged).encode())
-    if measured := [target for target in merged["targets"] if target["met"] is not None]:
+    if measured := [target for target in merged["targets"] if target["value"] is not None]:
         print(report.targets_table(measured), end="\n\n")
     if not find_spec("matplotlib"):
         print("The chart needs matplotlib; draw it later with --report-only.")

@@ -62,7 +62,7 @@ class Setup:
 
 def base_setup(device: Device, cores: int) -> Setup:
     """An epoch long enough to time, in which each of a peer's workers makes as many batches."""
-    fewest_steps = 80 if device == "cuda" else 12
+    fewest_steps = 80 if device == "cuda" else 8
     return Setup(device, cores, Setup.batch_size * cores * max(-(-fewest_steps // cores), 2))
 
 

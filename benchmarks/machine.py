@@ -44,17 +44,20 @@ def _gpu() -> Record | None:
     }
 
 
-def hardware() -> Record:
-    # A process that has touched CUDA cannot fork contenders that use it.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
-        gpu = pool.submit(_gpu).result()
+def _hardware() -> Record:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     return {
         "cpu": model[1] if model else platform.machine(),
         "cores": core_share(),
         "memory GB": round(memory_share() / 2**30),
-        "gpu": gpu,
+        "gpu": _gpu(),
     }
+
+
+def hardware() -> Record:
+    # A process that has touched CUDA, even to count GPUs, cannot fork contenders that use it.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        return pool.submit(_hardware).result()
 
 
 def versions() -> dict[str, str]:

@@ -7,6 +7,7 @@ from statistics import median
 from benchmarks.figures import CORES_BUSY, GPU_MEMORY, HOST_MEMORY, OURS, RATE, Record, series
 
 _DEVICES = {"cpu": "CPU", "cuda": "GPU"}
+_VERDICTS = {True: "met", False: "MISSED", None: ""}
 _WITHOUT_SPREAD = (CORES_BUSY, HOST_MEMORY, GPU_MEMORY)
 
 
@@ -42,7 +43,7 @@ def _target_row(target: Record) -> list[str]:
         _DEVICES[target["device"]],
         " ".join(asked),
         "" if value is None else number(value) + unit,
-        {True: "met", False: "MISSED", None: "not measured"}[target["met"]],
+        "not measured" if value is None else _VERDICTS[target["met"]],
         target["note"],
     ]
 

@@ -62,7 +62,7 @@ def merge(runs: Sequence[Record], targets: Iterable[Target]) -> Record:
 
 
 def judge(target: Target, results: Record) -> Record:
-    """`met` is None where the target was not measured."""
+    """`value` is None where it was not measured, and `met` also where nothing is asked."""
     device = target.device or best_device(results["cases"])
     figures = Figures(results["cases"], device)
     verdict: Record = {
@@ -84,6 +84,7 @@ def judge(target: Target, results: Record) -> Record:
     if results["quick"]:
         return verdict | {"note": "a --quick run is too small to judge"}
     most = target.at_most
-    met = (least is None or value >= least) and (most is None or value <= most)
+    if least is not None or most is not None:
+        verdict["met"] = (least is None or value >= least) and (most is None or value <= most)
     note = "; ".join(dict.fromkeys(figures.notes))
-    return verdict | {"at_least": least, "value": value, "met": met, "note": note}
+    return verdict | {"at_least": least, "value": value, "note": note}

@@ -12,6 +12,9 @@ LOADER = Contender(OURS, "ours", loading(ours.from_files))
 DALI = Contender("DALI + timm's mixing", "peer", loading(with_dali.from_files))
 TIMM = Contender("timm", "peer", loading(with_timm.from_files))
 TORCHVISION = Contender("torchvision", "peer", loading(with_torchvision.from_files))
+TORCHVISION_PILLOW = Contender(
+    "torchvision on Pillow", "peer", loading(with_torchvision.from_files, pillow=True)
+)
 DECODE_JPEG = Contender(
     "torchvision decode_jpeg", "peer", loading(with_torchvision.decoding_on_device)
 )

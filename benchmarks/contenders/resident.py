@@ -45,14 +45,14 @@ def with_timm(setup: Setup) -> Batches:
 
 def with_auto_aug(setup: Setup) -> Batches:
     images, labels = _batch(setup)
-    pixels, device = images.permute(0, 2, 3, 1), "gpu" if setup.gpu else "cpu"
-    if setup.gpu:
-        torch.cuda.synchronize()  # DALI reads the batch in place, on its own streams
+    inputs: list[Any] = [images.permute(0, 2, 3, 1), labels.view(-1, 1)]
+    pixels, rows = inputs if setup.gpu else [tensor.numpy() for tensor in inputs]
+    device = "gpu" if setup.gpu else "cpu"
 
     def graph() -> tuple[Any, Any]:
         source = partial(fn.external_source, cycle=True, no_copy=True, device=device)
         changed = with_dali.with_ops(source([pixels], layout="HWC"), setup)
-        return with_dali.normalised(changed, setup), source([labels.view(-1, 1)])
+        return with_dali.normalised(changed, setup), source([rows])
 
     return with_dali.batches_of(graph, setup, with_dali.Tuning())
 

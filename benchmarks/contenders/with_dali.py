@@ -1,5 +1,6 @@
 """Plain DALI: its own reader, decoder and `auto_aug`, then timm's erasing and mixing."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -140,7 +141,8 @@ def make_pipelines(graph: Callable[[], Any], setup: Setup, tuning: Tuning) -> li
     def define() -> Any:
         return graph()
 
-    return [define(seed=number) for number in range(tuning.pipelines)]
+    with warnings.catch_warnings(record=True):  # auto_aug uses DALI's own deprecated names
+        return [define(seed=number) for number in range(tuning.pipelines)]
 
 
 def outputs(graph: Callable[[], Any], setup: Setup, tuning: Tuning) -> Callable[[], Iterator[Any]]:

@@ -10,6 +10,8 @@ _MODULES = (
     "suites.batches",
     "suites.training",
     "suites.recipes",
+    "suites.ways",
+    "detection.suite",
     "suites.axes",
     "suites.scale",
     "suites.sweep",

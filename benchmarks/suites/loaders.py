@@ -5,7 +5,15 @@ from dataclasses import replace
 
 from benchmarks.contenders import lineup, ours, with_torchvision
 from benchmarks.contenders.common import loading
-from benchmarks.contenders.lineup import DALI, LOADER, LOADER_PLAIN, TIMM, TORCHVISION
+from benchmarks.contenders.lineup import (
+    DALI,
+    DECODE_JPEG,
+    LOADER,
+    LOADER_PLAIN,
+    TIMM,
+    TORCHVISION,
+    TORCHVISION_PILLOW,
+)
 from benchmarks.declare import (
     Case,
     Contender,
@@ -24,10 +32,11 @@ _REPEATS = Contender(f"{OURS}, repeats=3", "variant", loading(ours.from_files, r
 
 
 def cases(base: Setup) -> Iterator[Case]:
-    everyone = [LOADER, *lineup.PEERS, lineup.DECODE_JPEG]
-    plain = [LOADER_PLAIN, lineup.DALI_PLAIN]
-    yield Case("mix", base, [*everyone, *plain, *lineup.ceilings(base)])
-    yield Case("full", replace(base, recipe="full"), [*everyone, _REPEATS, *lineup.ceilings(base)])
+    everyone = [LOADER, *lineup.PEERS, *([] if base.gpu else [TORCHVISION_PILLOW])]
+    plain, ceilings = [LOADER_PLAIN, lineup.DALI_PLAIN], lineup.ceilings(base)
+    yield Case("mix", base, [*everyone, DECODE_JPEG, *plain, *ceilings])
+    on_gpu = replace(DECODE_JPEG, needs_gpu=True)  # on a CPU it would take minutes
+    yield Case("full", replace(base, recipe="full"), [*everyone, on_gpu, _REPEATS, *ceilings])
     yield Case(
         "CIFAR",
         replace(base, recipe="cifar", images=50_000, batch_size=512, size=32, classes=10),
@@ -40,7 +49,7 @@ def cases(base: Setup) -> Iterator[Case]:
     if base.gpu:
         for recipe in ("mix", "full"):
             setup = replace(base_setup("cpu", base.cores), recipe=recipe)
-            yield Case(recipe, setup, [LOADER, TIMM, TORCHVISION])
+            yield Case(recipe, setup, [LOADER, TIMM, TORCHVISION, TORCHVISION_PILLOW])
 
 
 def _twice_or_near_ceiling(case: str) -> Figure:

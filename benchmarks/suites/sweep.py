@@ -59,8 +59,8 @@ def cases(base: Setup) -> Iterator[Case]:
     yield sweep("decoding alone", ceilings)
     yield sweep("DALI", _peers(DALI, with_dali.from_files, dali))
     yield sweep("timm", _peers(TIMM, with_timm.from_files, [*workers, {"mix_in_workers": True}]))
-    torchvision = with_torchvision.from_files
-    yield sweep("torchvision", _peers(TORCHVISION, torchvision, [*workers, {"pillow": True}]))
+    torchvision, pillow = with_torchvision.from_files, [{"pillow": True}] if base.gpu else []
+    yield sweep("torchvision", _peers(TORCHVISION, torchvision, workers + pillow))
     full = _peers(DALI, with_dali.from_files, _settings(pipelines=[2, 4] if base.gpu else [2]))
     full += _peers(TORCHVISION, torchvision, _settings(pillow_ops=[False]))
     yield sweep("the peers", full, "full")
