@@ -100,14 +100,14 @@ def train(model: nn.Module, loader: dm.DetectionLoader, epochs: int) -> list[flo
 
 
 @torch.no_grad()
-def score(model: nn.Module, loader: Any, annotations: Path) -> None:
+def score(model: nn.Module, loader: dm.DetectionLoader, annotations: Path) -> None:
     from pycocotools.coco import COCO
     from pycocotools.cocoeval import COCOeval
 
     model.eval()
     results = []
     for images, targets in loader:
-        results += loader.dataset.results(model(images), targets)
+        results += loader.coco_results(model(images), targets)
     if not results:
         print("no objects were detected")
         return

@@ -4,18 +4,16 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
 import numpy as np
-import torch
 
 from dali_mix.data.paths import Paths
 from dali_mix.detection.data import DetectionDataset, Objects, check_folder
-from dali_mix.detection.targets import Target, to_original
 
 Id = int | str
 _Side = Annotated[int, msgspec.Meta(gt=0, lt=2**31)]
@@ -156,36 +154,9 @@ class CocoDetection(DetectionDataset):
         labels, ids = self.class_to_idx, reversed(self.category_ids.items())
         return dict(sorted({labels[name]: id_ for name, id_ in ids if labels.get(name)}.items()))
 
-    def _own_id(self, image_id: int) -> Id:
+    def listed_id(self, image_id: int) -> Id:
         return self._other_ids[image_id] if self._other_ids else image_id
 
     def describe(self, index: int) -> str:
-        own_id = self._own_id(int(self.image_ids[index]))
+        own_id = self.listed_id(int(self.image_ids[index]))
         return f"{self.paths[index]} (image {own_id!r} of {self.source})"
-
-    def results(
-        self, predictions: Iterable[Mapping[str, torch.Tensor]], targets: Iterable[Target]
-    ) -> list[dict[str, Any]]:
-        """A detector's `boxes`, `labels` and `scores` as entries of a COCO results file.
-
-        Boxes go back to the original images' frames. A label for which the annotation file has
-        no category, such as the background's, cannot be scored and is left out.
-        """
-        categories = self.label_to_category
-        entries: list[dict[str, Any]] = []
-        for prediction, target in zip(predictions, targets, strict=True):
-            boxes = to_original(prediction["boxes"].detach(), target)
-            boxes[:, 2:] -= boxes[:, :2]
-            image_id = self._own_id(int(target["image_id"]))
-            columns = boxes.tolist(), prediction["labels"].tolist(), prediction["scores"].tolist()
-            entries += (
-                {
-                    "image_id": image_id,
-                    "category_id": categories[label],
-                    "bbox": box,
-                    "score": score,
-                }
-                for box, label, score in zip(*columns, strict=True)
-                if label in categories
-            )
-        return entries

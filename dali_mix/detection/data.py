@@ -111,6 +111,15 @@ class DetectionDataset(FileDataset):
                 f"{self._names[self._box_names[first]]!r} in {self.describe(image)}"
             )
 
+    @property
+    def label_to_category(self) -> dict[int, int]:
+        """The id by which the annotations know each label."""
+        return {label: label for label in self.class_to_idx.values() if label}
+
+    def listed_id(self, image_id: int) -> int | str:
+        """The id by which the annotations know a target's `image_id`."""
+        return image_id
+
     def renumbered(self, class_to_idx: Mapping[str, int]) -> Self:
         """The same data with other labels for its class names."""
         other = copy.copy(self)

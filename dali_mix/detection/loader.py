@@ -1,6 +1,6 @@
 """`DetectionLoader`: from images with boxes to batches that a torchvision detector takes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Unpack
 
@@ -14,7 +14,7 @@ from dali_mix.detection.masks import draw_masks
 from dali_mix.detection.plan import sort_methods
 from dali_mix.detection.render import render
 from dali_mix.detection.scene import DetectionMethod, Scene, scalings
-from dali_mix.detection.targets import as_dicts, as_padded
+from dali_mix.detection.targets import Target, as_dicts, as_padded, to_original
 from dali_mix.loading.base import BaseLoader, LoaderOptions
 from dali_mix.loading.order import Step
 from dali_mix.loading.source import FileSource
@@ -183,3 +183,28 @@ class DetectionLoader(BaseLoader[tuple[torch.Tensor, Any]]):
         }
         data = _checked(data).renumbered(self.class_to_idx)
         return DetectionLoader(data, train=False, **arguments | changes)
+
+    def coco_results(
+        self, predictions: Iterable[Target], targets: Iterable[Target] | Target
+    ) -> list[dict[str, Any]]:
+        """A detector's `boxes`, `labels` and `scores` for a batch, as COCO result entries.
+
+        Boxes go back to the original images' frames. A label for which the annotations have no
+        category, such as the background's, cannot be scored and is left out.
+        """
+        if isinstance(targets, dict):
+            rows = zip(*targets.values(), strict=True)
+            targets = [dict(zip(targets, row, strict=True)) for row in rows]
+        categories = self.dataset.label_to_category
+        entries: list[dict[str, Any]] = []
+        for prediction, target in zip(predictions, targets, strict=True):
+            boxes = to_original(prediction["boxes"].detach(), target)
+            boxes[:, 2:] -= boxes[:, :2]
+            image = self.dataset.listed_id(int(target["image_id"]))
+            columns = boxes.tolist(), prediction["labels"].tolist(), prediction["scores"].tolist()
+            entries += (
+                {"image_id": image, "category_id": categories[label], "bbox": box, "score": score}
+                for box, label, score in zip(*columns, strict=True)
+                if label in categories
+            )
+        return entries

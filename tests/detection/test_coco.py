@@ -51,9 +51,10 @@ def test_boxes_are_those_of_pycocotools(coco_sample, crowds):
 @pytest.mark.parametrize("pad", [False, True])
 def test_ground_truth_mapped_back_scores_an_ap_of_1(coco_sample, device, pad):
     data, coco = dm.CocoDetection(*coco_sample), COCO(coco_sample[1])
-    results = []
-    for _, targets in small_loader(data, size=(96, 128), pad=pad, device=device).for_eval(data):
-        results += data.results([t | {"scores": t["weights"]} for t in targets], targets)
+    train = small_loader(data.renumbered(data.category_ids), size=(96, 128), pad=pad, device=device)
+    val, results = train.for_eval(data), []
+    for _, targets in val:
+        results += val.coco_results([t | {"scores": t["weights"]} for t in targets], targets)
     scorer = COCOeval(coco, coco.loadRes(results), "bbox")
     scorer.evaluate()
     scorer.accumulate()
@@ -156,8 +157,13 @@ def test_image_ids_may_be_text(edited):
         content["images"][1]["id"] = content["annotations"][1]["image_id"] = "frame_b"
 
     data = pickle.loads(pickle.dumps(edited(edit)))
-    ((_, targets),) = small_loader(data, train=False)
-    results = data.results([t | {"scores": t["weights"]} for t in targets], targets)
+    loader = small_loader(data, train=False, targets="padded")
+    ((_, rows),) = loader
+    found = [
+        {"boxes": b, "labels": n, "scores": n}
+        for b, n in zip(rows["boxes"], rows["labels"], strict=True)
+    ]
+    results = loader.coco_results(found, rows)
     assert [entry["image_id"] for entry in results] == [100, "frame_b"]
 
 
