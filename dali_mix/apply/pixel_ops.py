@@ -6,6 +6,7 @@ import PIL
 from dali_mix.apply.images import Images
 from dali_mix.runtime import Backend
 from dali_mix.runtime.source import Kernel, struct
+from dali_mix.tables import OpCode
 
 _CHAIN = struct("pixel_ops.cu", "Chain")
 # The ops equal the installed Pillow's, whose arithmetic moved by a level in 13.1.
@@ -21,7 +22,8 @@ def run_ops(backend: Backend, images: Images, ops: np.ndarray, results: Images) 
 
     Take `results` from `Images.empty` or `empty_batch`, which leave room to read past the end.
     """
-    spares = Images.empty(backend, images.sizes, images.channels)
+    reads_neighbours = (ops["code"] >= OpCode.SHARPNESS).any()
+    spares = Images.empty(backend, images.sizes, images.channels) if reads_neighbours else results
     chains = np.empty(len(images), _CHAIN)
     chains["source"], chains["size"] = images.addresses, images.sizes
     chains["result"], chains["spare"] = results.addresses, spares.addresses
