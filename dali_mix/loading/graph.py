@@ -1,5 +1,6 @@
 """A DALI pipeline that runs one fed batch at a time."""
 
+import ctypes
 import os
 import threading
 import weakref
@@ -9,15 +10,16 @@ from typing import Any
 import torch
 
 _alive: weakref.WeakSet[Any] = weakref.WeakSet()
-_inherited: list[Any] = []
 _building = threading.Lock()
 
 
 def _keep_inherited() -> None:
-    """A forked child has no DALI threads, and would hang if it collected a parent's pipeline."""
+    """A forked child has no DALI threads, and would hang if it stopped a parent's pipeline."""
     global _building
-    _inherited.extend(_alive)
     _building = threading.Lock()
+    for pipeline in _alive:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(pipeline))  # a list would be freed at exit
+        pipeline._pipes.discard(weakref.ref(pipeline))  # the ones that DALI stops at exit
 
 
 os.register_at_fork(after_in_child=_keep_inherited)
@@ -61,7 +63,7 @@ class Graph:
 
 
 class GraphError(RuntimeError):
-    """DALI failed on a batch. It does not say on which sample."""
+    """DALI failed on a batch."""
 
 
 def to_torch(batch: Any) -> torch.Tensor:

@@ -1,0 +1,188 @@
+"""One rank of a torchrun job. Starting one is slow, so it makes every check in turn."""
+
+import itertools
+import os
+import sys
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+import torch
+import torch.distributed as dist
+
+import dali_mix as dm
+from tests.loading.runs import RECIPE, array_loader, labels_in
+from tests.support import assert_same_batches, numbers_in, small_loader
+
+CHECKS = []
+
+
+def check(function):
+    CHECKS.append(function)
+    return function
+
+
+def gathered(value):
+    values = [None] * dist.get_world_size()
+    dist.all_gather_object(values, value)
+    return values
+
+
+def train_on(batches):
+    """The labels, with the collective at each step that makes DDP hang on unequal steps."""
+    labels = []
+    for batch in batches:
+        dist.all_reduce(torch.zeros(1))
+        labels += labels_in([batch])
+    return labels
+
+
+def assert_disjoint(labels, total):
+    seen = list(itertools.chain(*gathered(labels)))
+    assert len(seen) == len(set(seen)) == total, seen
+
+
+def files(folder, batch_size=4, **options):
+    return small_loader(folder, batch_size, **{"seed": None, "device": None} | options)
+
+
+@check
+def ranks_with_different_torch_seeds_get_disjoint_shards(folder, rank, world_size):
+    for loader, total in [(files(folder, 6), 36), (files(folder, 5, drop_last=False), 37)]:
+        epochs = [train_on(loader) for _ in range(2)]
+        assert epochs[0] != epochs[1]
+        for labels in epochs:
+            assert_disjoint(labels, total)
+        assert gathered(loader.state_dict()) == [loader.state_dict()] * world_size
+
+
+@check
+def the_seed_is_the_one_that_rank_0_would_take_alone(folder, rank, world_size):
+    torch.manual_seed(rank)
+    shared = array_loader(24, seed=None).seed
+    torch.manual_seed(0)
+    assert shared == array_loader(24, seed=None, rank=0, world_size=1).seed
+    torch.manual_seed(rank)
+
+
+@check
+def evaluation_gives_each_sample_once(folder, rank, world_size):
+    val = files(folder).for_eval(folder)
+    assert_disjoint([number for images, _ in val for number in numbers_in(images)], 37)
+    for size in (1, 2):
+        few = array_loader(size, train=False, seed=None)
+        assert len(few) == len(list(few)) == (rank < size)
+        assert_disjoint(labels_in(few), size)
+
+
+@check
+def one_rank_may_evaluate_or_train_alone(folder, rank, world_size):
+    if rank == world_size - 1:
+        assert labels_in(files(folder, train=False)) == list(range(rank, 37, world_size))
+        assert len(labels_in(files(folder, rank=0, world_size=1))) == 36
+    if rank == 0:
+        next(iter(array_loader(24, 3, seed=None)))
+    assert_disjoint(train_on(array_loader(24, seed=None)), 24)
+
+
+@check
+def a_stray_look_on_one_rank_is_an_error_on_all_until_set_epoch(folder, rank, world_size):
+    for looker, size, batches in [(0, 24, 1), (1, 240, 8), (1, 4 * world_size, 1)]:
+        loader = array_loader(size, seed=None)
+        if rank == looker:
+            list(itertools.islice(loader, batches))
+        dist.barrier()
+        with pytest.raises(RuntimeError, match=f"disagree.*rank {looker} has epoch 1 .*set_epoch"):
+            train_on(loader)
+        loader.set_epoch(0)
+        assert_disjoint(train_on(loader), size)
+
+
+@check
+def other_disagreements_are_errors_too(folder, rank, world_size):
+    resumed_alone = array_loader(120)
+    if rank == 0:
+        resumed_alone.load_state_dict(resumed_alone.state_dict() | {"position": 12})
+    sampled = array_loader(24, sampler=torch.utils.data.DistributedSampler(range(24)))
+    sampled.set_epoch(rank)
+    for loader, cause in [
+        (array_loader(24, seed=rank), "seed 0"),
+        (array_loader(24 + rank, seed=None), "of 24 samples"),
+        (resumed_alone, "position 12"),
+        (sampled, "epoch 0 from position 0 of a sampler"),
+    ]:
+        with pytest.raises(RuntimeError, match=f"the ranks disagree.*{cause}"):
+            train_on(loader)
+
+
+@check
+def draws_and_noise_differ_between_ranks(folder, rank, world_size):
+    black = dm.ImageArray(torch.zeros(64, 8, 8, 3, dtype=torch.uint8), [0] * 64)
+    images, _ = next(iter(files(black, 16, augment=dm.RandomErasing(p=1))))
+    mine, theirs = images.cpu(), gathered(images.cpu())[rank - 1]
+    both = (mine != 0) & (theirs != 0)
+    assert not torch.equal(mine != 0, theirs != 0)
+    assert both.any()
+    assert (mine != theirs)[both].all()
+
+
+@check
+def skipping_bad_files_keeps_ranks_in_step(folder, rank, world_size):
+    loader, seen = files(folder.with_name("spoilt"), 6, on_error="skip"), []
+    for images, labels in loader:
+        dist.barrier()
+        assert numbers_in(images) == labels.tolist()
+        seen += labels.tolist()
+    assert len(seen) == 36 // world_size
+    assert_disjoint(set(seen), 33)
+    assert_disjoint(loader.skipped, 3)
+    assert_disjoint(labels_in(loader.for_eval(folder.with_name("spoilt"))), 33)
+
+
+@check
+def rank_0s_state_resumes_every_rank(folder, rank, world_size):
+    for make_sampler in (
+        lambda: None,
+        lambda: torch.utils.data.DistributedSampler(range(36)),
+        lambda: torch.utils.data.WeightedRandomSampler([1] * 36, 12),
+    ):
+        first, second = (
+            array_loader(36, seed=None, augment=RECIPE, sampler=make_sampler()) for _ in range(2)
+        )
+        batches = iter(first)
+        next(batches)
+        second.load_state_dict(gathered(first.state_dict())[0])
+        assert_same_batches([*second, *second], [*batches, *first])
+
+
+@check
+def a_rank_that_waits_in_vain_says_for_what(folder, rank, world_size):
+    """Last, since it leaves the ranks' counts of epochs unequal."""
+    store = dist.distributed_c10d._get_default_store()
+    if rank == 1:
+        store.set_timeout(timedelta(milliseconds=50))
+        with pytest.raises(RuntimeError, match=r"rank 0 to share.*pass rank=0, world_size=1"):
+            list(array_loader(24, 7, seed=None))
+        with pytest.raises(RuntimeError, match="timeout, for the other ranks to start this epoch"):
+            list(array_loader(24))
+
+
+def main(folder):
+    rank, world_size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    torch.manual_seed(rank)
+    early = files(folder, 6, num_threads=None)
+    assert (early.rank, len(early)) == (rank, 6 // world_size)
+    dist.init_process_group("gloo", timeout=timedelta(minutes=5))
+    assert_disjoint(train_on(early), 36)
+    assert early.device.type == ("cuda" if torch.cuda.is_available() else "cpu")
+
+    for function in CHECKS:
+        function(folder, rank, world_size)
+        dist.barrier()
+        if rank == 0:
+            print("passed", function.__name__, flush=True)
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,66 @@
+"""Ranks as threads around one store, which holds what a killed job left in it."""
+
+import itertools
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import pytest
+import torch.distributed as dist
+
+from dali_mix.loading import agreement
+from dali_mix.loading.ranks import Ranks
+
+
+@pytest.fixture
+def store(monkeypatch):
+    store = dist.HashStore()
+    store.set_timeout(timedelta(minutes=1))
+    monkeypatch.setattr(agreement, "_store", lambda: store)
+    monkeypatch.setattr(agreement, "_checks_made", itertools.repeat(0))
+    return store
+
+
+def confer(store, descriptions):
+    """Each rank's error. Rank 0 is there first, and has looked around before the others come."""
+    with ThreadPoolExecutor(len(descriptions)) as pool:
+        jobs, keys = [], store.num_keys()
+        for rank, description in enumerate(descriptions):
+            ranks = Ranks(rank, len(descriptions))
+            jobs.append(pool.submit(agreement.check_agreement, ranks, description))
+            while store.num_keys() == keys and not jobs[0].done():
+                pass
+        return [job.exception() for job in jobs]
+
+
+def test_what_killed_ranks_left_behind_is_no_disagreement(store):
+    assert confer(store, ["epoch 0"] * 3) == [None] * 3
+    assert confer(store, ["epoch 7"] * 3) == [None] * 3
+
+
+def test_a_disagreement_among_restarted_ranks_is_still_found(store):
+    confer(store, ["epoch 0"] * 3)
+    errors = confer(store, ["epoch 7", "epoch 7", "epoch 8"])
+    assert all("rank 2 has epoch 8" in str(error) for error in errors)
+
+
+def test_a_restarted_rank_does_not_take_the_seed_from_before(store, monkeypatch):
+    def seed_after_restart(rank):
+        monkeypatch.setattr(agreement, "_seeds_offered", Counter())
+        agreement._take_seed.cache_clear()
+        return agreement.Seed(None, "kind").get(Ranks(rank, 2), shuffles=True)
+
+    monkeypatch.setattr(agreement, "can_confer", lambda ranks: True)
+    assert seed_after_restart(0) == seed_after_restart(1)
+    store.set_timeout(timedelta(milliseconds=10))
+    with pytest.raises(RuntimeError, match="for rank 0 to share"):
+        seed_after_restart(1)
+    assert seed_after_restart(0) == seed_after_restart(1)
+
+
+def test_a_long_wait_is_reported_once_before_it_times_out(store, monkeypatch, caplog):
+    store.set_timeout(timedelta(milliseconds=300))
+    monkeypatch.setattr(agreement, "_SECONDS_BEFORE_WARNING", 0)
+    with pytest.raises(RuntimeError, match=r"waited 0\.3 s"):
+        agreement.check_agreement(Ranks(0, 2), "epoch 0")
+    assert caplog.text.count("still waiting for the other ranks") == 1
