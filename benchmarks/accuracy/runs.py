@@ -23,7 +23,6 @@ METHODS: dict[str, list[Any]] = {
     "MixUp": [dm.MixUp()],
     "CutMix": [dm.CutMix()],
     "AugMix": [dm.AugMix()],
-    "AugMix with JSD": [dm.AugMix(jsd=True)],
 }
 LOADERS = ("dali_mix", "timm")
 RECIPES = (*LOADERS, *METHODS)
@@ -94,10 +93,7 @@ def run(
             fit(model, TimmBatches(train_folder, ours.device, True), epochs, autocast=autocast)
             return {"accuracy": evaluate(model, TimmBatches(test_folder, ours.device, False))}
 
-        def jsd(images: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-            return dm.nn.JSDLoss()(model(images), targets)
-
-        fit(model, ours, epochs, loss=jsd if "JSD" in recipe else None, autocast=autocast)
+        fit(model, ours, epochs, autocast=autocast)
 
         def accuracy(*augment: dm.RandomErasing) -> float:
             with ours.for_eval(test_folder, crop=dm.Resize(SIZE), augment=augment, seed=0) as test:

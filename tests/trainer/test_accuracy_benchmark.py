@@ -12,10 +12,10 @@ def test_runs_resumes_and_keeps_other_settings_apart(tmp_path, capsys):
     command = ["--data", str(tmp_path), "--output", str(output), "--seeds", "1", "--epochs", "1"]
     main([*command, "--recipes", "timm"])
     capsys.readouterr()
-    main([*command, "--recipes", "timm", "dali_mix", "AugMix with JSD"])
+    main([*command, "--recipes", "timm", "dali_mix", "AugMix"])
     assert "timm, seed" not in capsys.readouterr().out
     saved = output.read_text()
-    assert list(json.loads(saved)["runs"]) == ["timm", "dali_mix", "AugMix with JSD"]
+    assert list(json.loads(saved)["runs"]) == ["timm", "dali_mix", "AugMix"]
     with pytest.raises(SystemExit, match="choose another --output"):
         main([*command, "--epochs", "2"])
     assert output.read_text() == saved
