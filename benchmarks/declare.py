@@ -39,6 +39,7 @@ class Setup:
     images: int
     """In an epoch."""
     recipe: str = "mix"
+    """Empty where no batches are made."""
     batch_size: int = 256
     size: int = 224
     classes: int = 1000

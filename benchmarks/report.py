@@ -61,6 +61,16 @@ def _cell(contender: Record, unit: str) -> str:
     return f"{number(median(values))} ({number(min(values))} to {number(max(values))})"
 
 
+def _setup_line(setup: Record) -> str:
+    if not setup["recipe"]:
+        return f"{setup['images']:,} samples, {setup['cores']} cores."
+    return (
+        f"Recipe: {setup['recipe']}. Epochs of {setup['images']:,} images in batches of "
+        f"{setup['batch_size']:,} at {setup['size']}×{setup['size']}, {setup['dtype']}, "
+        f"{setup['cores']} cores."
+    )
+
+
 def case_section(case: Record) -> str:
     setup, contenders = case["setup"], case["contenders"]
     found = dict.fromkeys(unit for each in contenders for turn in each["turns"] for unit in turn)
@@ -77,13 +87,9 @@ def case_section(case: Record) -> str:
         elif compared and each["name"] != OURS:
             ratio = f"{median(own) / median(series(each, units[0])):.2f}×"
         rows.append([each["name"], *cells, str(len(each["turns"])), *[ratio] * compared])
-    return (
-        f"### {case['name']}, on the {_DEVICES[setup['device']]}\n\n"
-        f"Recipe: {setup['recipe']}. Epochs of {setup['images']:,} images in batches of "
-        f"{setup['batch_size']:,} at {setup['size']}×{setup['size']}, {setup['dtype']}, "
-        f"{setup['cores']} cores.\n\n"
-        + _table(["contender", *units, "turns", *[f"{OURS} ÷ this"] * compared], rows)
-    )
+    header = ["contender", *units, "turns", *[f"{OURS} ÷ this"] * compared]
+    title = f"### {case['name']}, on the {_DEVICES[setup['device']]}"
+    return "\n\n".join([title, _setup_line(setup), _table(header, rows)])
 
 
 def markdown(results: Record) -> str:

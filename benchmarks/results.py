@@ -76,13 +76,13 @@ def judge(target: Target, results: Record) -> Record:
     }
     if device == "cuda" and not results["hardware"]["gpu"]:
         return verdict | {"note": "no GPU"}
+    if results["quick"]:
+        return verdict | {"note": "a --quick run is too small to judge"}
     try:
         value = target.figure(figures)
         least = target.at_least(figures) if callable(target.at_least) else target.at_least
     except NotMeasured as reason:
         return verdict | {"note": str(reason)}
-    if results["quick"]:
-        return verdict | {"note": "a --quick run is too small to judge"}
     most = target.at_most
     if least is not None or most is not None:
         verdict["met"] = (least is None or value >= least) and (most is None or value <= most)

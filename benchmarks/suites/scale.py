@@ -102,7 +102,7 @@ def cases(base: Setup) -> Iterator[Case]:
         Contender(OURS, "ours", _listing(dm.ImageFolder)),
         Contender("torchvision", "peer", _listing(ImageFolder)),
     ]
-    yield Case("listing", replace(base, images=200_000), listers, _empty_files)
+    yield Case("listing", replace(base, images=200_000, recipe=""), listers, _empty_files)
     yield Case("many classes", base, [LOADER, _MANY_CLASSES])
     short = replace(base, images=base.images // 2)
     yield Case("20 epochs", short, [LOADER], _mixed_sizes, turns=19)
