@@ -106,10 +106,10 @@ def other_disagreements_are_errors_too(folder, rank, world_size):
     sampled = array_loader(24, sampler=torch.utils.data.DistributedSampler(range(24)))
     sampled.set_epoch(rank)
     for loader, cause in [
-        (array_loader(24, seed=rank), "seed 0"),
-        (array_loader(24 + rank, seed=None), "of 24 samples"),
+        (array_loader(24, seed=rank), f"seed {rank}"),
+        (array_loader(24 + rank, seed=None), f"of {24 + rank} samples"),
         (resumed_alone, "position 12"),
-        (sampled, "epoch 0 from position 0 of a sampler"),
+        (sampled, f"epoch {rank} from position 0 of a sampler"),
     ]:
         with pytest.raises(RuntimeError, match=f"the ranks disagree.*{cause}"):
             train_on(loader)
