@@ -15,7 +15,7 @@ from dali_mix.data.hugging_face import is_hugging_face
 from dali_mix.data.image_list import ImageList
 from dali_mix.data.map_style import MapDataset, own_classes
 from dali_mix.data.selection import Selection, joint_classes
-from dali_mix.data.tying import relabeled
+from dali_mix.data.tying import misleading_name, relabeled
 
 Data = str | os.PathLike[str] | BaseDataset | Dataset
 
@@ -57,7 +57,8 @@ def _adapt(data: Any, class_to_idx: Mapping[str, int] | None) -> BaseDataset:
         if data.loader in decoders or getattr(data.loader, "__name__", "") == "decode_image":
             return _from_torchvision(data)
     has_classes = is_hugging_face(data) or own_classes(data) is not None
-    return MapDataset(data, None if has_classes else class_to_idx)
+    in_doubt = misleading_name(class_to_idx or {})
+    return MapDataset(data, None if has_classes or in_doubt else class_to_idx)
 
 
 def _checked_picks(indices: Any, count: int) -> np.ndarray:

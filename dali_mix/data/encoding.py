@@ -145,5 +145,8 @@ def encode_one(label: Any, known: Mapping[str, int], classes: int) -> int | np.n
                 raise ValueError(f"expected label rows of {classes} values, got one of {len(row)}")
             return row.astype(np.float32)
     row = np.zeros(classes, np.float32)
-    row[[encode_one(member, known, classes) for member in label]] = 1
+    for member in label:
+        if isinstance(member, _SEVERAL):
+            raise ValueError(f"expected a flat list of classes, got {label!r:.80}")
+        row[encode_one(member, known, classes)] = 1
     return row

@@ -8,7 +8,7 @@ import numpy as np
 
 from dali_mix.data.base import UNLABELED
 from dali_mix.data.paths import FileDataset, Paths
-from dali_mix.loading.pillow import image_extensions
+from dali_mix.loading.pillow import has_image_extension
 
 _log = logging.getLogger("dali_mix")
 
@@ -25,7 +25,6 @@ def is_clutter(path: str) -> bool:
 
 def list_folder(folder: str) -> tuple[list[str], list[str]]:
     """The sorted names of the subfolders and the images, without what other programs leave."""
-    extensions = image_extensions()
     folders, images = [], []
     with os.scandir(folder) as entries:
         for entry in entries:
@@ -33,7 +32,7 @@ def list_folder(folder: str) -> tuple[list[str], list[str]]:
             if entry.is_dir():
                 if not _is_clutter_folder(name):
                     folders.append(name)
-            elif name[name.rfind(".") :].lower() in extensions and not name.startswith("._"):
+            elif has_image_extension(name) and not name.startswith("._"):
                 images.append(name)
     return sorted(folders), sorted(images)
 

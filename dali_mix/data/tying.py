@@ -20,7 +20,12 @@ class Renumbering:
         self._names, self._known, self._numbered = data.classes, class_to_idx, data.numbered
         self._count = class_count(class_to_idx) or 0
         if data.numbered:
-            _refuse_numbers_as_names(class_to_idx)
+            if name := misleading_name(class_to_idx):
+                raise ValueError(
+                    f"expected labels that say which class they mean, got bare numbers, while "
+                    f"the class named {name!r} has the number {class_to_idx[name]}. Give the data "
+                    f"set classes=train.classes: strings are then names, and integers are numbers."
+                )
             numbers = [n if n < self._count else _UNKNOWN for n in range(len(data.classes))]
         else:
             numbers = [class_to_idx.get(name, _UNKNOWN) for name in data.classes]
@@ -50,15 +55,11 @@ class Renumbering:
             raise unknown_class(self._names[unknown[0]], self._known)
 
 
-def _refuse_numbers_as_names(class_to_idx: Mapping[str, int]) -> None:
-    if all(name.isdecimal() for name in class_to_idx):
-        for name, number in class_to_idx.items():
-            if int(name) != number:
-                raise ValueError(
-                    f"expected labels that say which class they mean, got bare numbers, while "
-                    f"the class named {name!r} has the number {number}. Give the data set "
-                    f"classes=train.classes: strings are then names, and integers are numbers."
-                )
+def misleading_name(class_to_idx: Mapping[str, int]) -> str | None:
+    """Where all classes are named by numbers, a name that is not its class's number."""
+    if not all(name.isdecimal() for name in class_to_idx):
+        return None
+    return next((name for name, number in class_to_idx.items() if int(name) != number), None)
 
 
 def relabeled(data: AnyDataset, class_to_idx: Mapping[str, int]) -> AnyDataset:

@@ -12,6 +12,7 @@ from dali_mix.loading.graph import Graph, GraphError, to_torch
 from dali_mix.loading.read import Files, Reader
 
 CHANNELS = 3
+_MOST_SINGLE_MENDS = 2  # each costs a decode of the batch, so after them Pillow takes it all
 
 
 def define_graph(
@@ -80,11 +81,15 @@ class Decoding:
             self._graphs[size] = Graph(partial(self._define, size), *self._graph_arguments)
         inputs["corners"] = boxes[:, :2].astype(np.int32, order="C")
         inputs["extents"] = (boxes[:, 2:] - boxes[:, :2]).astype(np.int32, order="C")
-        self.in_use.append(files)
-        try:
-            (batch,) = self._graphs[size].run(contents=files.contents, **inputs)
-        except GraphError:
-            files = self._reader.decode_with_pillow(files)
-            (batch,) = self._graphs[size].run(contents=files.contents, **inputs)
-        self.in_use += [files, batch]
+        for attempt in range(_MOST_SINGLE_MENDS + 2):
+            self.in_use.append(files)
+            try:
+                (batch,) = self._graphs[size].run(contents=files.contents, **inputs)
+                break
+            except GraphError as error:
+                if attempt > _MOST_SINGLE_MENDS:
+                    raise
+                single = attempt < _MOST_SINGLE_MENDS
+                files = self._reader.decode_with_pillow(files, error if single else None)
+        self.in_use.append(batch)
         return batch

@@ -50,7 +50,8 @@ def sizes_if_bare(heads: np.ndarray, tails: np.ndarray) -> np.ndarray:
     """
     count, width = heads.shape
     words = np.ndarray((count, width - 1), ">u2", np.ascontiguousarray(heads), strides=(width, 1))
-    rows, at, frame, frames = np.arange(count), np.full(count, 2), 0, 0
+    rows, at = np.arange(count), np.full(count, 2)
+    frame, frames = np.zeros((2, count), np.int64)
     for _ in range(_MOST_SEGMENTS):
         markers = words[rows, at]
         if not (moving := _PASSED_OVER[markers]).any():

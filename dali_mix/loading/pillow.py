@@ -40,11 +40,6 @@ def _formats() -> list[str]:
     return [name for name in Image.ID if name not in _NOT_STILL_IMAGES]
 
 
-def image_extensions() -> frozenset[str]:
-    Image.init()
-    return _extensions(len(Image.EXTENSION))
-
-
 @cache
 def _extensions(registered: int) -> frozenset[str]:
     """Made anew once a plugin has been `registered`."""
@@ -54,7 +49,10 @@ def _extensions(registered: int) -> frozenset[str]:
 
 
 def has_image_extension(name: str) -> bool:
-    return name[name.rfind(".") :].lower() in image_extensions()
+    if name.endswith((".jpg", ".JPEG", ".png")):  # spares most listings the import of every plugin
+        return True
+    Image.init()
+    return name[name.rfind(".") :].lower() in _extensions(len(Image.EXTENSION))
 
 
 @contextmanager

@@ -62,8 +62,8 @@ class Reader:
         Raises `BadSamples` for those that Pillow fails on too.
         """
         named = _FAILED_SAMPLE.search(str(error))
-        places = np.array([int(named[1])]) if named else np.arange(len(files.indices))
-        mended = self._with_pillow(files, places, {})
+        places = np.arange(len(files.indices))
+        mended = self._with_pillow(files, places[places == int(named[1])] if named else places, {})
         if (changed := (mended.sizes != files.sizes).any(axis=1)).any():
             reason = "its header gives two different sizes"
             raise BadSamples(dict.fromkeys(files.indices[changed].tolist(), reason))

@@ -117,6 +117,7 @@ def good_files():
         "plain.png": png,
         "png_named.JPEG": png,
         "trailer.png": png + b"more",
+        "bad_checksum.png": png[:-16] + bytes(4) + png[-12:],
         "grey.png": saved(grey, "PNG"),
         "grey_alpha.png": saved(clear.convert("LA"), "PNG"),
         "alpha.png": saved(clear, "PNG"),

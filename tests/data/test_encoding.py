@@ -83,8 +83,9 @@ def test_bare_numbers_keep_their_value_and_take_the_training_names():
 
 def test_bare_numbers_are_not_guessed_at_where_classes_are_named_by_other_numbers():
     folders = {"1": 0, "10": 1, "2": 2}
-    with pytest.raises(ValueError, match="class named '1' has the number 0"):
-        as_dataset(as_list([1, 2, 2], None), folders)
+    for data in (as_list([1, 2, 2], None), [(b"x", 1), (b"x", 2)]):
+        with pytest.raises(ValueError, match="class named '1' has the number 0"):
+            as_dataset(data, folders)
     assert as_dataset(as_list(["1", "2", "2"], None), folders).labels.tolist() == [0, 2, 2]
 
 

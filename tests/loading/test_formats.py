@@ -128,12 +128,12 @@ def test_odd_names_load(tmp_path):
         np.testing.assert_array_equal(loaded[number], centred(np.asarray(picture(number))))
 
 
-@pytest.mark.parametrize("odd", ["plain.gif", "plain.avif", "cmyk.jpg", "eleven_bytes.pgm"])
+@pytest.mark.parametrize("odd", ["plain.gif", "plain.avif", "cmyk.jpg", "bad_checksum.png"])
 def test_only_the_odd_file_of_a_batch_goes_through_pillow(tmp_path, monkeypatch, odd):
     usual = ["plain.jpg", "plain.png", "trailer.jpg", "thumbnail.jpg", "little_endian.jpg"]
     decoded, decode = [], read.decode_carefully
     monkeypatch.setattr(read, "decode_carefully", lambda file: decoded.append(file) or decode(file))
-    data = write(tmp_path, {name: FILES[name] for name in [*usual, odd]})
+    data = write(tmp_path, {name: FILES[name] for name in [*usual[:2], odd, *usual[2:]]})
     assert len(list(whole_images(data, 6))) == 6
     assert decoded == [FILES[odd]]
 
