@@ -74,7 +74,8 @@ def chart(results: Record) -> bytes | None:
     panels = [_bars(case, [c for c in cases if c["extends"] == case["name"]]) for case in shown]
     heights = [len(bars) for bars in panels]
     with matplotlib.rc_context({"text.color": _INK, "text.parse_math": False}):
-        figure = Figure((8.5, 0.8 + 0.4 * len(shown) + 0.3 * sum(heights)), layout="constrained")
+        figure = Figure((8.5, 1 + 0.5 * len(shown) + 0.3 * sum(heights)), layout="constrained")
+        figure.get_layout_engine().set(w_pad=0.15, h_pad=0.09)
         grid = figure.subplots(len(shown), sharex=True, squeeze=False, height_ratios=heights)
         for axes, case, bars in zip(grid[:, 0], shown, panels, strict=True):
             try:

@@ -8,6 +8,7 @@ import contextlib
 import multiprocessing
 import os
 import signal
+import tempfile
 import time
 import traceback
 from collections.abc import Mapping
@@ -62,20 +63,25 @@ def _serve(pipe: Connection, contender: Contender, setup: Setup) -> None:
         pipe.send(f"{type(error).__name__}: {error}")
 
 
-def _cpu_seconds(group: int) -> float:
-    ticks = 0
+def _members(group: int) -> list[list[str]]:
+    """The fields of /proc/PID/stat, from the state on, of each living process in the group."""
+    found = []
     for path in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):  # the process has ended since
             if os.getpgid(int(path.name)) == group:
-                ticks += sum(
-                    map(int, (path / "stat").read_text().rpartition(")")[2].split()[11:15])
-                )
+                found.append((path / "stat").read_text().rpartition(")")[2].split())
+    return [fields for fields in found if fields[0] not in "ZX"]
+
+
+def _cpu_seconds(group: int) -> float:
+    ticks = sum(int(field) for fields in _members(group) for field in fields[11:15])
     return ticks / os.sysconf("SC_CLK_TCK")
 
 
 class ContenderProcess:
     def __init__(self, contender: Contender, setup: Setup) -> None:
         context = multiprocessing.get_context("fork")
+        self._scratch = tempfile.TemporaryDirectory()
         self._pipe, theirs = context.Pipe()
         self._process = context.Process(target=self._start, args=(theirs, contender, setup))
         self._process.start()
@@ -87,8 +93,9 @@ class ContenderProcess:
         self.seconds = 0.0
         """How long the last turn took."""
 
-    @staticmethod
-    def _start(pipe: Connection, contender: Contender, setup: Setup) -> None:
+    def _start(self, pipe: Connection, contender: Contender, setup: Setup) -> None:
+        self._pipe.close()  # so that the runner's death ends the wait for a turn
+        tempfile.tempdir = self._scratch.name  # killed workers leave their sockets behind
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         multiprocessing.set_start_method("fork", force=True)  # for the peers' DataLoaders
         _serve(pipe, contender, setup)
@@ -124,4 +131,8 @@ class ContenderProcess:
             self._closed = True
             self._signal(signal.SIGKILL)
             self._process.join()
+            # Until the last worker has gone, the GPU memory is not given back.
+            while _members(self._group):
+                time.sleep(0.01)
             self._pipe.close()
+            self._scratch.cleanup()

@@ -73,4 +73,4 @@ def _take_turns(
             records[name]["turns"].append(figures)
             timed[name] += running[name].seconds
             if number >= _FEWEST_TURNS and timed[name] >= pace.enough_seconds:
-                running.pop(name).close()
+                del running[name]
