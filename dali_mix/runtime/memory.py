@@ -12,7 +12,7 @@ import torch
 _LARGE_BYTES = 1 << 22
 _CACHE_LINE = 64
 _MOST_KEPT = 6
-_MOST_WASTE = 1.25
+_HEADROOM, _MOST_WASTE = 1.125, 1.6  # ragged batches vary in size; untouched pages cost nothing
 
 
 def _give_back(pool: "weakref.ref[MemoryPool]", block: np.ndarray) -> None:
@@ -36,7 +36,9 @@ class MemoryPool:
                 if size <= len(block) <= size * _MOST_WASTE:
                     return block
                 self.free.append(block)
-        return np.empty(size, np.uint8)  # NumPy asks for huge pages, and torch does not
+        return np.empty(
+            int(size * _HEADROOM), np.uint8
+        )  # NumPy asks for huge pages; torch does not
 
     def empty(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
         size = math.prod(shape) * dtype.itemsize
