@@ -81,7 +81,7 @@ class Seed:
             self._awaited = f"{name}/{ranks.rank}"
         else:
             keys = [f"{name}/{rank}" for rank in range(1, ranks.world_size)]
-            _store().multi_set(keys, [str(self._own)] * len(keys))
+            _store().multi_set(keys, [str(self._own)] * len(keys))  # type: ignore[attr-defined]
 
     def get(self, ranks: Ranks, shuffles: bool) -> int:
         if self.given is not None:
@@ -114,7 +114,7 @@ def check_agreement(ranks: Ranks, description: str) -> None:
         objections = [f"objection/{writer}" for writer, text in entries if text != description]
         if not objections:
             return
-        store.multi_set(objections, [own] * len(objections))
+        store.multi_set(objections, [own] * len(objections))  # type: ignore[attr-defined]
         if store.check([f"objection/{token}"]):
             raise RuntimeError(
                 f"the ranks disagree, so their shards would overlap: {own}, but "

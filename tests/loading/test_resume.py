@@ -146,9 +146,12 @@ def test_naming_another_epoch_leaves_the_saved_one():
     assert_same_batches(resumed, loader)
 
 
-def test_a_stored_version_1_state_keeps_loading(numbered_folder):
+def test_a_stored_version_1_state_keeps_loading(tmp_path):
+    for number in range(37):  # literal bytes, since the fingerprint reads some of the files
+        (tmp_path / f"{number:03}").mkdir()
+        (tmp_path / f"{number:03}" / "image.ppm").write_bytes(b"P6 1 1 255 " + bytes([number] * 3))
     stored = json.loads(Path(__file__).with_name("state_version_1.json").read_text())
-    loader = small_loader(numbered_folder)
+    loader = small_loader(tmp_path)
     loader.load_state_dict(stored["state"])
     assert labels_in(loader) == stored["rest_of_epoch"]
 
