@@ -136,7 +136,7 @@ def make_pipelines(graph: Callable[[], Any], setup: Setup, tuning: Tuning) -> li
         num_threads=max(1, round(setup.cores * tuning.threads_per_core / tuning.pipelines)),
         device_id=0 if setup.gpu else None,
         prefetch_queue_depth=tuning.prefetch,
-        enable_conditionals=RECIPES[setup.recipe].ops is not None,
+        enable_conditionals=setup.recipe in RECIPES and bool(RECIPES[setup.recipe].ops),
     )
     def define() -> Any:
         return graph()
