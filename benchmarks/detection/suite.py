@@ -88,7 +88,7 @@ def cases(base: Setup) -> Iterator[Case]:
         Contender(OURS, "ours", _loading(contenders.load_annotations)),
         Contender("pycocotools", "peer", _loading(_with_pycocotools)),
     ]
-    setup = replace(base, device="cpu", images=COCO_IMAGES)
+    setup = replace(base, device="cpu", images=COCO_IMAGES, recipe="")
     yield Case(_LOADING, setup, readers, annotations_alone, turns=2)
 
 

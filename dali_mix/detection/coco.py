@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 
 from dali_mix.data.paths import Paths
-from dali_mix.detection.data import DetectionDataset, Objects, check_folder
+from dali_mix.detection.data import DetectionDataset, Objects, check_folder, class_name
 
 Id = int | str
 _Side = Annotated[int, msgspec.Meta(gt=0, lt=2**31)]
@@ -31,13 +31,13 @@ class _Annotation(msgspec.Struct, gc=False):
     image_id: Id
     category_id: Id
     bbox: tuple[float, float, float, float]
-    iscrowd: bool | None = False
+    iscrowd: Annotated[float, msgspec.Meta(ge=0, le=1)] | bool | None = False
     id: Any = None
 
 
 class _Category(msgspec.Struct, gc=False):
     id: int
-    name: str
+    name: str | int
 
 
 class _File(msgspec.Struct):
@@ -128,12 +128,12 @@ class CocoDetection(DetectionDataset):
         content = _read(path)
         images, objects = content.images, _objects(path, content)
 
-        uses = Counter(category.name for category in content.categories)
-        names = [c.name if uses[c.name] == 1 else f"{c.name} ({c.id})" for c in content.categories]
-        ids = sorted((c.id, name) for c, name in zip(content.categories, names, strict=True))
-        self.category_ids = {name: id_ for id_, name in ids}
-        places = {name: place for place, name in enumerate(self.category_ids)}
-        by_id = np.array([places[name] for name in names], np.int64)
+        listed = sorted((category.id, class_name(category.name)) for category in content.categories)
+        uses = Counter(name for _, name in listed)
+        self.category_ids = {
+            name if uses[name] == 1 else f"{name} ({id_})": id_ for id_, name in listed
+        }
+        by_id = np.argsort(np.argsort([category.id for category in content.categories]))
 
         own_ids = [image.id for image in images]
         numbered = all(isinstance(id_, int) and abs(id_) < 2**63 for id_ in own_ids)

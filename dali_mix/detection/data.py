@@ -3,6 +3,7 @@
 import copy
 import logging
 import os
+import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -41,6 +42,11 @@ class Objects(NamedTuple):
     flags: np.ndarray
     describe: Callable[[int], str]
     """Where a user finds a box."""
+
+
+def class_name(text: object) -> str:
+    """One spelling for names that look alike, which would otherwise be two classes."""
+    return unicodedata.normalize("NFC", str(text).strip())
 
 
 def check_folder(what: str, folder: str | os.PathLike[str]) -> str:
@@ -99,7 +105,8 @@ class DetectionDataset(FileDataset):
         self._number(class_to_idx)
 
     def _number(self, class_to_idx: Mapping[str, int]) -> None:
-        self.set_classes({BACKGROUND: 0, **class_to_idx})
+        named = {class_name(name): label for name, label in class_to_idx.items()}
+        self.set_classes({BACKGROUND: 0} | named)
         labels = np.array([self.class_to_idx.get(name, 0) for name in self._names], np.int32)
         self.box_labels = labels[self._box_names]
         if not self.box_labels.all():

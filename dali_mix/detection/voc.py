@@ -13,7 +13,7 @@ from defusedxml import DefusedXmlException, ElementTree
 from dali_mix import checks
 from dali_mix.data.folder import list_folder
 from dali_mix.data.paths import Paths
-from dali_mix.detection.data import DetectionDataset, Objects, check_folder
+from dali_mix.detection.data import DetectionDataset, Objects, check_folder, class_name
 
 _TRUTHS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
 
@@ -39,7 +39,7 @@ def _number(parent: Element, path: str, where: str) -> float:
 
 
 def _object(element: Element, where: str) -> _Object:
-    if not (name := element.findtext("name", "").strip()):
+    if not (name := class_name(element.findtext("name", ""))):
         raise ValueError(f"expected {where} to have a name, got none")
     difficult = element.findtext("difficult", "").strip().lower()
     checks.one_of(f"difficult of {where}", difficult, _TRUTHS)

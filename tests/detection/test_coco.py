@@ -5,8 +5,6 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 
 import dali_mix as dm
 from tests.detection.painted import CATEGORIES, PAINTS, bounds, ids_in, small_loader, write_coco
@@ -34,6 +32,8 @@ def setting(name, place, /, **values):
 
 @pytest.mark.parametrize("crowds", [False, True])
 def test_boxes_are_those_of_pycocotools(coco_sample, crowds):
+    from pycocotools.coco import COCO
+
     data, coco = dm.CocoDetection(*coco_sample, crowds=crowds), COCO(coco_sample[1])
     assert data.counts == (88 + crowds, 0, 0, 1 - crowds)
     assert data.image_ids.tolist() == list(coco.imgs)
@@ -49,9 +49,12 @@ def test_boxes_are_those_of_pycocotools(coco_sample, crowds):
 
 
 @pytest.mark.parametrize("pad", [False, True])
-def test_ground_truth_mapped_back_scores_an_ap_of_1(coco_sample, device, pad):
+def test_ground_truth_mapped_back_scores_an_ap_of_1(coco_sample, pad):
+    from pycocotools.coco import COCO
+    from pycocotools.cocoeval import COCOeval
+
     data, coco = dm.CocoDetection(*coco_sample), COCO(coco_sample[1])
-    train = small_loader(data.renumbered(data.category_ids), size=(96, 128), pad=pad, device=device)
+    train = small_loader(data.renumbered(data.category_ids), size=(96, 128), pad=pad)
     val, results = train.for_eval(data), []
     for _, targets in val:
         results += val.coco_results([t | {"scores": t["weights"]} for t in targets], targets)
@@ -142,14 +145,15 @@ def test_a_missing_or_misdescribed_image_is_named_or_skipped(edited, edit, messa
 def test_files_load_as_other_tools_write_them(edited, encoding):
     def edit(content):
         content["annotations"][0].update(image_id="100", bbox=["2", 3.0, 8, "9"], iscrowd=None)
-        content["annotations"][1].update(category_id=30.0, iscrowd=False)
+        content["annotations"][1].update(category_id=30.0, iscrowd=0.0)
         content["images"][0].update(width=30.0, file_name=".\\100.png")
-        content["categories"][0].update(name="café")
+        content["categories"][0].update(name=" cafe\u0301 ")
+        content["categories"][1].update(name=7)
 
     ((_, expected),) = small_loader(edited(), train=False)
     data = edited(edit, encoding)
     torch.testing.assert_close(next(iter(small_loader(data, train=False)))[1], expected)
-    assert data.classes[1] == "café"
+    assert data.classes[1:3] == ["café", "7"]
 
 
 def test_image_ids_may_be_text(edited):

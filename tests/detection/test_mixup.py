@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 from PIL import Image
-from scipy import stats
 
 import dali_mix as dm
 from dali_mix.apply.images import Images, empty_batch
@@ -31,6 +30,8 @@ def test_images_share_a_black_canvas_and_boxes_are_weighted(tmp_path, rng, devic
 
 
 def test_lambda_follows_its_beta_distribution(rng):
+    from scipy import stats
+
     scene = scene_of(3000, (9, 9), [(1, 1, 5, 5)])
     dm.DetectionMixUp().draw(rng, scene)
     assert stats.kstest(scene.boxes.weights[::2], stats.beta(1.5, 1.5).cdf).pvalue > 1e-3

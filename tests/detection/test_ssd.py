@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from scipy import stats
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional
@@ -24,6 +23,8 @@ def their_draws(transform, count, edges=((0, 0, 1, 1),)):
 
 
 def assert_same_distributions(ours, theirs):
+    from scipy import stats
+
     for mine, other in zip(np.transpose(ours), np.transpose(theirs), strict=True):
         assert stats.ks_2samp(mine, other, method="asymp").pvalue > 1e-3
 
