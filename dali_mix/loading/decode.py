@@ -1,5 +1,6 @@
 """The DALI graphs that decode: a region of each image, resized and flipped if asked."""
 
+import logging
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ from dali_mix.loading.read import Files, Reader
 
 CHANNELS = 3
 _MOST_SINGLE_MENDS = 2  # each costs a decode of the batch, so after them Pillow takes it all
+_log = logging.getLogger("dali_mix")
 
 
 def define_graph(
@@ -55,6 +57,7 @@ class Decoding:
         self._reader, self._define = reader, partial(define_graph, settings, device.type == "cuda")
         self._graph_arguments = batch_size, threads, device
         self._graphs: dict[tuple[int, int] | None, Graph] = {}
+        self._warned = False
         self.in_use: list[object] = []
         """Buffers that work in flight may still read. Clear it once that work has run."""
 
@@ -62,7 +65,12 @@ class Decoding:
         """The (top, left, bottom, right) part of each image, left in DALI's buffers."""
         batch = self._run(files, boxes, None)
         addresses = np.array([sample.data_ptr() for sample in batch])
-        return Images(addresses, boxes[:, 2:] - boxes[:, :2], CHANNELS, batch)
+        sizes = boxes[:, 2:] - boxes[:, :2]
+        shapes = np.array(batch.shape())
+        if (shapes[:, :2] != sizes).any() or (shapes[:, 2] != CHANNELS).any():
+            # Kernels read these by address, and would run past the end.
+            raise GraphError("DALI decoded an image to another size than the one asked for")
+        return Images(addresses, sizes, CHANNELS, batch)
 
     def windows(self, files: Files, windows: np.ndarray, size: tuple[int, int]) -> torch.Tensor:
         """A channels-last batch of `windows` that lie inside their images, in DALI's buffer."""
@@ -91,5 +99,12 @@ class Decoding:
                     raise
                 single = attempt < _MOST_SINGLE_MENDS
                 files = self._reader.decode_with_pillow(files, error if single else None)
+                if not single and not self._warned:
+                    self._warned = True
+                    _log.warning(
+                        "DALI fails on images that Pillow decodes, which is much slower. If this "
+                        "holds for most batches, run `dali-mix doctor`. DALI said: %s",
+                        str(error),
+                    )
         self.in_use.append(batch)
         return batch
