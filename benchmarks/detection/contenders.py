@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -165,8 +164,7 @@ def _ssd_graph(setup: Setup, tuning: with_dali.Tuning) -> tuple[Any, ...]:
 def dali_ssd_graph(setup: Setup) -> Batches:
     """In the form of DALI's SSD example: no Expand, and colours change after the resize."""
     tuning = with_dali.Tuning()
-    unconditional = replace(setup, recipe="mix")  # a recipe whose graph has no branches either
-    run = with_dali.outputs(lambda: _ssd_graph(setup, tuning), unconditional, tuning)
+    run = with_dali.outputs(lambda: _ssd_graph(setup, tuning), setup, tuning)
 
     def epoch() -> Iterator[Batch]:
         for images, boxes, labels in run():
