@@ -1,6 +1,5 @@
 """The DALI graphs that decode: a region of each image, resized and flipped if asked."""
 
-import logging
 from functools import partial
 from typing import Any
 
@@ -14,7 +13,6 @@ from dali_mix.loading.read import Files, Reader
 
 CHANNELS = 3
 _MOST_SINGLE_MENDS = 2  # each costs a decode of the batch, so after them Pillow takes it all
-_log = logging.getLogger("dali_mix")
 
 
 def define_graph(
@@ -57,7 +55,6 @@ class Decoding:
         self._reader, self._define = reader, partial(define_graph, settings, device.type == "cuda")
         self._graph_arguments = batch_size, threads, device
         self._graphs: dict[tuple[int, int] | None, Graph] = {}
-        self._warned = False
         self.in_use: list[object] = []
         """Buffers that work in flight may still read. Clear it once that work has run."""
 
@@ -97,14 +94,6 @@ class Decoding:
             except GraphError as error:
                 if attempt > _MOST_SINGLE_MENDS:
                     raise
-                single = attempt < _MOST_SINGLE_MENDS
-                files = self._reader.decode_with_pillow(files, error if single else None)
-                if not single and not self._warned:
-                    self._warned = True
-                    _log.warning(
-                        "DALI fails on images that Pillow decodes, which is much slower. If this "
-                        "holds for most batches, run `dali-mix doctor`. DALI said: %s",
-                        str(error),
-                    )
+                files = self._reader.decode_with_pillow(files, error, attempt == _MOST_SINGLE_MENDS)
         self.in_use.append(batch)
         return batch

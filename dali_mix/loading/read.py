@@ -1,5 +1,6 @@
 """Reads files in DALI's threads, finds their upright sizes, and gives Pillow the odd ones."""
 
+import logging
 import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +18,7 @@ from dali_mix.loading.headers import HEAD_BYTES, size_if_plain, sizes_if_bare
 from dali_mix.loading.pillow import decode_carefully
 
 _FAILED_SAMPLE = re.compile(r"Failed to decode sample #(\d+)")
+_log = logging.getLogger("dali_mix")
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class Reader:
     def __init__(self, batch_size: int, threads: int) -> None:
         self._threads = threads
         self._graph = Graph(_define, batch_size, threads)
+        self._warned = False
 
     def read(self, indices: np.ndarray, images: Sequence[Encoded]) -> Files:
         """Raises `BadSamples` for the images that cannot be loaded."""
@@ -56,17 +59,24 @@ class Reader:
         odd = np.flatnonzero(sizes[:, 0] == 0)
         return self._with_pillow(files, odd, bad) if len(odd) else files
 
-    def decode_with_pillow(self, files: Files, error: GraphError | None = None) -> Files:
-        """After DALI's decoder failed: mend the image that `error` names, or else every one.
+    def decode_with_pillow(self, files: Files, error: GraphError, every: bool = False) -> Files:
+        """After DALI's decoder failed: mend the image that `error` names, or else `every` one.
 
         Raises `BadSamples` for those that Pillow fails on too.
         """
-        named = _FAILED_SAMPLE.search(str(error))
+        named = None if every else _FAILED_SAMPLE.search(str(error))
         places = np.arange(len(files.indices))
         mended = self._with_pillow(files, places[places == int(named[1])] if named else places, {})
         if (changed := (mended.sizes != files.sizes).any(axis=1)).any():
             reason = "its header gives two different sizes"
             raise BadSamples(dict.fromkeys(files.indices[changed].tolist(), reason))
+        if not named and not self._warned:
+            self._warned = True
+            _log.warning(
+                "DALI failed on a batch that Pillow decodes, which is much slower. If loading is "
+                "slow, run `dali-mix doctor`. DALI said: %s",
+                str(error),
+            )
         return mended
 
     def _read_with_dali(self, images: Sequence[Any]) -> tuple[Any, np.ndarray] | None:
