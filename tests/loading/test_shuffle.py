@@ -2,9 +2,9 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from scipy import stats
 
 from dali_mix.loading.shuffle import shuffled
+from tests.optional import stats
 
 UNLIKELY = 1e-4
 

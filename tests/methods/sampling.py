@@ -4,9 +4,9 @@ import random
 
 import numpy as np
 import torch
-from scipy import stats
 
 import dali_mix as dm
+from tests.optional import stats
 
 SIGNIFICANCE = 1e-4
 

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from scipy import stats
 from timm.data import auto_augment as timm
 from torchvision.transforms import v2
 
@@ -16,6 +15,7 @@ from dali_mix.methods.base import Batch
 from dali_mix.methods.policy import find_policy
 from dali_mix.tables import OpCode
 from tests.methods.sampling import SIGNIFICANCE, assert_rate, assert_same_distribution, seed_peers
+from tests.optional import stats
 from tests.support import RAW, photograph, to_pixels
 
 PIXELS = photograph(np.random.default_rng(5), 40, 56)

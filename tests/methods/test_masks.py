@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from scipy import stats
 from timm.data.random_erasing import RandomErasing as TimmErasing
 
 import dali_mix as dm
@@ -17,6 +16,7 @@ from tests.methods.sampling import (
     on_ones,
     seed_peers,
 )
+from tests.optional import stats
 from tests.support import RAW
 
 MASKS = [dm.RandomErasing, dm.Cutout, dm.HideAndSeek, dm.GridMask]

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 import torch
-from scipy import stats
 from timm.data.mixup import rand_bbox, rand_bbox_minmax
 from torchvision.transforms import v2
 
@@ -9,6 +8,7 @@ import dali_mix as dm
 from dali_mix.methods.base import Batch
 from dali_mix.methods.one_of import resolve
 from tests.methods.sampling import SIGNIFICANCE, assert_rate, assert_same_distribution, seed_peers
+from tests.optional import stats
 
 MODES = ("batch", "pair", "sample")
 

@@ -6,7 +6,6 @@ from collections import defaultdict
 import numpy as np
 import pytest
 from PIL import Image
-from scipy import stats
 from timm.data import auto_augment as reference
 from timm.data.transforms_factory import transforms_imagenet_train
 
@@ -16,6 +15,7 @@ from dali_mix.methods.one_of import resolve
 from dali_mix.methods.ops import KINDS
 from dali_mix.tables import OpCode
 from dali_mix.timm.configs import from_config
+from tests.optional import stats
 
 HEIGHT, WIDTH, FILL = 40, 60, (124, 116, 104)
 LEAST_P_VALUE = 1e-4

@@ -5,9 +5,9 @@ import pytest
 import timm.data
 import torch
 from PIL import Image
-from scipy import stats
 
 from dali_mix.timm import create_loader, crops
+from tests.optional import stats
 from tests.support import RAW
 
 LEVELS = {"mean": (RAW["mean"],) * 3, "std": (RAW["std"],) * 3, "num_workers": 0}

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import timm.data
 import torch
-from scipy import stats
 from torch.utils.data import DataLoader
 
 from dali_mix.timm import FastCollateMixup, Mixup
+from tests.optional import stats
 
 
 def flat_images(count, dtype=torch.float32):

@@ -4,10 +4,10 @@ import random
 import numpy as np
 import pytest
 import torch
-from scipy import stats
 from timm.data.random_erasing import RandomErasing as Reference
 
 from dali_mix.timm import RandomErasing
+from tests.optional import stats
 
 
 def test_arguments_and_defaults_are_timms():
