@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import ndimage
 from torchvision.ops import drop_block2d
 
 import dali_mix as dm
+from tests.optional import ndimage
 
 
 @pytest.fixture(autouse=True)

@@ -3,12 +3,12 @@ from functools import partial
 
 import pytest
 import torch
-from scipy import stats
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import dali_mix as dm
 from tests.nn.models import CLASSES, batch, classifier, gradients
+from tests.optional import stats
 
 OWN_CLASSES = torch.arange(CLASSES)
 """With these labels, the mixed targets are the matrix that mixed the batch."""

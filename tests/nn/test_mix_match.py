@@ -1,10 +1,10 @@
 import pytest
 import torch
-from scipy import stats
 from torch.nn import functional
 
 import dali_mix as dm
 from tests.nn.models import CLASSES, batch, classifier, gradients
+from tests.optional import stats
 
 
 @pytest.mark.parametrize(("views", "temperature"), [(2, 0.5), (3, 0.25)])

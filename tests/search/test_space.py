@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 import torch
-from scipy import stats
 
 import dali_mix as dm
 from dali_mix.search import Space
 from dali_mix.search.strategies import STRATEGIES
+from tests.optional import stats
 
 
 def test_the_default_is_the_papers_space():
