@@ -36,7 +36,8 @@ class Augment:
         dtype: float32, float16 or bfloat16.
         targets: "auto" gives float32 (B, K) rows where labels are mixed, smoothed or rows
             already, and otherwise int64 (B,). "pair" gives `(y_a, y_b, lam)`.
-        seed: fixes every draw. By default it is taken from torch's generator.
+        seed: fixes every draw; in a `DataLoader`'s worker, together with that worker's seed. By
+            default it is taken from torch's generator.
     """
 
     def __init__(
@@ -64,7 +65,8 @@ class Augment:
         self._labels = LabelChecker(num_classes, multi_label)
         self._backends: dict[torch.device, Backend] = {}
         self._step = 0
-        self._epoch = torch.tensor(_UNSET, device="cpu")
+        with torch.inference_mode(False):
+            self._epoch = torch.tensor(_UNSET, device="cpu")
         if planner.scheduled:
             self._epoch.share_memory_()  # so that set_epoch reaches persistent workers
 
@@ -72,7 +74,7 @@ class Augment:
         if labels is None:
             images, labels = _collate(images)
         images = self._checked(images)
-        labels = check_form(torch.as_tensor(labels), len(images), self.finisher.classes)
+        labels = check_form(_as_tensor(labels), len(images), self.finisher.classes)
         self._labels.check(labels)
         epoch = int(self._epoch)
         if epoch == _UNSET and self.finisher.planner.scheduled:
@@ -143,11 +145,16 @@ class Augment:
         self.seed, self._step = seed, step
 
 
+def _as_tensor(labels: Any) -> torch.Tensor:
+    return labels if isinstance(labels, torch.Tensor) else torch.as_tensor(labels, device="cpu")
+
+
 def _collate(samples: object) -> tuple[Any, Any]:
-    if not (isinstance(samples, list) and samples and len(samples[0]) == 2):
+    first = samples[0] if isinstance(samples, list) and samples else None
+    if not (isinstance(samples, list) and isinstance(first, tuple | list) and len(first) == 2):
         raise ValueError(
             f"expected (images, labels), or a list of (image, label) samples as a collate_fn "
             f"gets, got only a {type(samples).__name__}"
         )
-    images, labels = default_collate([(image, torch.as_tensor(label)) for image, label in samples])
+    images, labels = default_collate([(image, _as_tensor(label)) for image, label in samples])
     return images, labels

@@ -71,3 +71,11 @@ def per_channel(
     if len(values) not in (1, 3):
         raise ValueError(f"expected {name} to be one number or three, got {value!r}")
     return tuple(number(name, item, low, high) for item in values) * (3 // len(values))
+
+
+def fill(value: Any) -> tuple[float, ...]:
+    """A grey level or a colour in 0..255."""
+    levels = per_channel("fill", value, 0, 255)
+    if max(levels) <= 1 and any(level % 1 for level in levels):
+        raise ValueError(f"expected fill in 0..255 units, got {value!r}, which looks like 0..1")
+    return levels

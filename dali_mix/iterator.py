@@ -60,6 +60,7 @@ class Iterator:
         if not isinstance(last_batch_policy, LastBatchPolicy):
             checks.one_of("last_batch_policy", last_batch_policy, policies)
         policy = policies.get(last_batch_policy, last_batch_policy)
+        size = None if size == -1 else size  # as DALI writes it
         if size is not None:
             checks.integer("size", size, 1)
         if reader_name and (size or last_batch_padded):

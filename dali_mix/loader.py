@@ -10,12 +10,13 @@ import torch
 from dali_mix import checks
 from dali_mix.apply.finish import IMAGENET_MEAN, IMAGENET_STD, Format, PerChannel
 from dali_mix.data.adapt import Data, as_dataset
+from dali_mix.detection.data import DetectionDataset
 from dali_mix.finisher import Finisher, TargetForm, Targets
 from dali_mix.labels import check_values, summarise
 from dali_mix.loading.base import BaseLoader, LoaderOptions
 from dali_mix.loading.order import Step
 from dali_mix.loading.source import Source
-from dali_mix.methods.crops import CenterCrop, Crop, RandomResizedCrop
+from dali_mix.methods.crops import EVALUATION_CROP_PCT, CenterCrop, Crop, RandomResizedCrop
 from dali_mix.plan import Methods, Planner
 
 
@@ -52,7 +53,7 @@ class Loader(BaseLoader[tuple[torch.Tensor, Targets]]):
         data: a folder with a subfolder for each class, or a data set.
         batch_size: samples in each batch of each rank.
         train: evaluation has no flip or shuffle, and keeps the last batch.
-        crop: `RandomResizedCrop(224)` in training, and `CenterCrop(224)` in evaluation.
+        crop: `RandomResizedCrop(224)` in training, and `CenterCrop(224, 0.875)` in evaluation.
         flip: the chance of a horizontal flip; 0.5 in training.
         augment: pixel ops first, then masks and at most one mix in either order.
         views: independent crops and augmentations of each sample, from one decode. A batch then
@@ -87,12 +88,14 @@ class Loader(BaseLoader[tuple[torch.Tensor, Targets]]):
         targets: TargetForm = "auto",
         **options: Unpack[LoaderOptions],
     ) -> None:
-        self.crop = crop or (RandomResizedCrop() if train else CenterCrop())
+        self.crop = crop or (RandomResizedCrop() if train else CenterCrop(224, EVALUATION_CROP_PCT))
         if not isinstance(self.crop, Crop):
             raise ValueError(f"expected crop to be such as dm.RandomResizedCrop(224), got {crop!r}")
         flip = checks.probability("flip", 0.5 * train if flip is None else flip)
         checks.integer("views", views, 1, 64)
         form, planner = Format(mean, std, dtype, channels_last), Planner(augment)
+        if isinstance(data, DetectionDataset):
+            raise ValueError("expected labels for whole images, got boxes; use dm.DetectionLoader")
         dataset = as_dataset(data, class_to_idx, flat_is_unlabeled=views > 1)
         classes = len(dataset.classes) or None
         self._finisher = Finisher(planner, form, classes, label_smoothing, multi_label, targets)

@@ -16,7 +16,9 @@ torch.set_num_threads(1)  # test processes run side by side
 
 def pytest_addoption(parser):
     default = os.environ.get("DALI_MIX_DATA", Path(__file__).parents[2] / "shared" / "data")
-    parser.addoption("--data", default=default, help="folder of the real images that some tests use")
+    parser.addoption(
+        "--data", default=default, help="folder of the real images that some tests use"
+    )
 
 
 def pytest_runtest_setup(item):

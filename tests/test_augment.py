@@ -214,3 +214,13 @@ def test_inside_a_collate_fn():
         multiprocessing_context="fork",
     )
     assert [tuple(targets.shape) for _, targets in loader] == [(3, 2), (3, 2), (2, 2)]
+
+
+def test_torchs_default_device_and_inference_mode_change_nothing(batch):
+    expected = dm.Augment(RECIPE, 7, seed=0)(*batch)
+    with torch.inference_mode():
+        augment = dm.Augment(RECIPE, 7, seed=0)
+    augment.set_epoch(0)
+    with torch.device("meta"):
+        actual = augment(*batch)
+    assert_same_batches([actual], [expected])

@@ -5,6 +5,7 @@ from PIL import Image
 from torchvision.transforms import InterpolationMode, v2
 
 import dali_mix as dm
+from dali_mix.loading.trial import regions_work
 from tests.support import (
     RAW,
     assert_same_batches,
@@ -43,9 +44,9 @@ def test_evaluation_is_within_a_grey_level_of_torchvision(
 @pytest.mark.parametrize(
     ("crop", "steps"),
     [
-        (dm.CenterCrop(33), [v2.Resize(37), v2.CenterCrop(33)]),
+        (dm.CenterCrop(33, 0.875), [v2.Resize(37), v2.CenterCrop(33)]),
         (dm.CenterCrop(200, 200 / 232), [v2.Resize(232), v2.CenterCrop(200)]),
-        (dm.CenterCrop((41, 90), None), [v2.CenterCrop((41, 90))]),
+        (dm.CenterCrop((41, 90)), [v2.CenterCrop((41, 90))]),
         (
             dm.Resize((24, 70), interpolation="bicubic"),
             [v2.Resize((24, 70), InterpolationMode.BICUBIC)],
@@ -69,6 +70,8 @@ def test_fixed_crops_and_flips_equal_torchvisions(photo_folder, device, resize, 
 @each_resizer
 @pytest.mark.parametrize("regions", [True, False])
 def test_random_crops_equal_pillows_for_the_same_draws(photo_folder, device, resize, regions):
+    if regions and device.type == "cuda" and not regions_work(device):
+        pytest.skip("this GPU fails to decode regions")
     crop = dm.RandomResizedCrop((32, 48), interpolation="random")
     decoder = dm.Decoder(resize=resize, regions=regions)
     loader = small_loader(

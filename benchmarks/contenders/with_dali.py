@@ -16,6 +16,7 @@ from benchmarks.data import decoded_bytes
 from benchmarks.declare import Epoch, Setup
 from benchmarks.recipes import AUGMIX_VIEWS, CROP_PCT, RECIPES
 from dali_mix.loading.graph import to_torch
+from dali_mix.loading.trial import regions_work
 
 _FILTERS = {"bilinear": types.INTERP_LINEAR, "bicubic": types.INTERP_CUBIC}
 _NOT_IN_AUGMIX = ["brightness", "contrast", "color", "sharpness", "identity"]
@@ -30,6 +31,10 @@ class Tuning:
     pipelines: int = 1
     preallocate: tuple[int, int] = (0, 0)
     cache: bool = False
+
+
+def decodes_regions(setup: Setup) -> bool:
+    return not setup.gpu or regions_work(torch.device("cuda", 0))
 
 
 def read_and_decode(setup: Setup, tuning: Tuning) -> tuple[Any, Any]:
@@ -54,7 +59,7 @@ def read_and_decode(setup: Setup, tuning: Tuning) -> tuple[Any, Any]:
     if tuning.cache:
         megabytes = int(decoded_bytes(setup.folder) * CACHE_SLACK) // 2**20 + 1
         options |= {"cache_size": megabytes, "cache_type": "threshold", "cache_threshold": 0}
-    whole = tuning.cache or not train
+    whole = tuning.cache or not train or not decodes_regions(setup)
     return (fn.decoders.image if whole else fn.decoders.image_random_crop)(files, **options), labels
 
 
@@ -64,7 +69,7 @@ def cropped(setup: Setup, tuning: Tuning, flip: bool = False) -> tuple[Any, Any]
     size, sampling = [setup.size] * 2, _FILTERS[recipe.interpolation]
     if not recipe.train:
         images = fn.resize(images, resize_shorter=int(setup.size / CROP_PCT), interp_type=sampling)
-    elif tuning.cache:
+    elif tuning.cache or not decodes_regions(setup):
         images = fn.random_resized_crop(images, size=size, interp_type=sampling)
     else:
         images = fn.resize(images, size=size, interp_type=sampling)

@@ -146,7 +146,11 @@ def _ssd_graph(setup: Setup, tuning: with_dali.Tuning) -> tuple[Any, ...]:
         num_attempts=40,
     )
     on_gpu = {"device": "mixed", "hw_decoder_load": tuning.hardware_share, "affine": False}
-    images = fn.decoders.image_slice(files, corner, extent, **on_gpu if setup.gpu else {})
+    options = on_gpu if setup.gpu else {}
+    if with_dali.decodes_regions(setup):
+        images = fn.decoders.image_slice(files, corner, extent, **options)
+    else:
+        images = fn.slice(fn.decoders.image(files, **options), corner, extent)
     images = fn.color_twist(
         fn.resize(images, size=[setup.size] * 2),
         brightness=fn.random.uniform(range=(0.875, 1.125)),

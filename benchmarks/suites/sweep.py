@@ -34,7 +34,9 @@ def _peers(usual: Contender, source: Source, settings: list[dict[str, Any]]) -> 
 def _decoders(gpu: bool) -> list[Contender]:
     settings = _settings(pipelines=[1, 3], prefetch=[1, 6], resize=["kernel" if gpu else "dali"])
     if gpu:
-        settings += _settings(hardware_share=_SHARES, preallocate=[_LARGEST_IN_IMAGENET])
+        settings += _settings(
+            hardware_share=_SHARES, preallocate=[_LARGEST_IN_IMAGENET], regions=[False]
+        )
     return [
         Contender(tuned_name(OURS, t), "variant", loading(ours.from_files, decoder=dm.Decoder(**t)))
         for t in settings

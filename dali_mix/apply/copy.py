@@ -6,13 +6,21 @@ from dali_mix.runtime import Backend
 from dali_mix.runtime.source import Kernel, struct
 
 _COPY = struct("copy.cu", "Copy")
-_GPU_BLOCKS_PER_COPY = 8
+_GPU_PARTS_PER_COPY = 8
+_BLOCKS_THAT_FILL_THE_BUS = 32  # more would only keep the model's kernels waiting
 
 
-def copy(backend: Backend, sources: np.ndarray, results: np.ndarray, lengths: np.ndarray) -> None:
+def copy(
+    backend: Backend,
+    sources: np.ndarray,
+    results: np.ndarray,
+    lengths: np.ndarray,
+    across_bus: bool = False,
+) -> None:
     """Copy `lengths[i]` bytes from the address `sources[i]` to `results[i]`."""
     copies = np.empty(len(sources), _COPY)
     copies["source"], copies["result"], copies["bytes"] = sources, results, lengths
-    parts = 1 if backend.simd else _GPU_BLOCKS_PER_COPY
-    blocks, values = len(copies) * parts, int(lengths.sum())
-    backend.launch(Kernel("copy"), blocks, values, copies=copies, blocks_per_copy=parts)
+    parts = 1 if backend.simd else _GPU_PARTS_PER_COPY
+    blocks = _BLOCKS_THAT_FILL_THE_BUS if across_bus else len(copies) * parts
+    arguments = {"count": len(copies), "parts_per_copy": parts, "blocks": blocks}
+    backend.launch(Kernel("copy"), blocks, int(lengths.sum()), copies=copies, **arguments)

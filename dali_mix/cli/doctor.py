@@ -4,12 +4,8 @@ import argparse
 import ctypes
 import os
 import platform
-import re
-import signal
 import subprocess
-import sys
 from collections.abc import Iterator
-from importlib import metadata
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -18,13 +14,12 @@ import torch
 from dali_mix.augment import Augment
 from dali_mix.loading.decoder import jpeg_engines
 from dali_mix.loading.machine import core_share, find_device
+from dali_mix.loading.trial import decoding_failure, installed
 from dali_mix.methods.erasing import RandomErasing
 from dali_mix.methods.mixing import CutMix
 from dali_mix.runtime.compiler import find_compiler
 
 DRIVER_DEVICE = Path("/dev/nvidiactl")
-TRIAL = (sys.executable, "-m", "dali_mix.cli.decode_trial")
-TRIAL_SECONDS = 180.0
 
 
 class Finding(NamedTuple):
@@ -32,15 +27,6 @@ class Finding(NamedTuple):
     topic: str
     text: str
     remedy: str = ""
-
-
-def installed(pattern: str) -> dict[str, str]:
-    """The versions of the installed packages whose whole names match."""
-    packages = {
-        (package.name or "").lower().replace("_", "-"): package
-        for package in metadata.distributions()
-    }
-    return {name: packages[name].version for name in packages if re.fullmatch(pattern, name)}
 
 
 def _listed(packages: dict[str, str]) -> str:
@@ -145,24 +131,6 @@ def check_kernels(device: torch.device) -> Finding:
     return Finding("ok", "Kernels", f"built and ran on {device}")
 
 
-def decoding_failure(device: torch.device, regions: bool) -> str | None:
-    command = [*TRIAL, str(device), "regions" if regions else "whole"]
-    try:
-        trial = subprocess.run(
-            command, capture_output=True, text=True, errors="replace", timeout=TRIAL_SECONDS
-        )
-    except subprocess.TimeoutExpired:
-        return f"no answer in {TRIAL_SECONDS:g} s"
-    if trial.returncode < 0:
-        return f"crashed with {signal.Signals(-trial.returncode).name}"
-    if trial.returncode:
-        # DALI's messages wrap the cause in several lines, which all follow the traceback.
-        lines = trial.stderr.rpartition("Traceback (most recent call last):")[2].splitlines()
-        message = " ".join(line for line in lines if line[:1].strip())
-        return message[:500] or f"ended with status {trial.returncode}"
-    return None
-
-
 def check_decoding(device: torch.device) -> Finding:
     if not (failure := decoding_failure(device, regions=True)):
         return Finding("ok", "Decoding", f"regions of JPEGs on {device} match Pillow's")
@@ -170,11 +138,12 @@ def check_decoding(device: torch.device) -> Finding:
         remedy = "Reinstall DALI, and check that the driver supports the CUDA version in its name."
         return Finding("problem", "Decoding", f"fails on {device}: {failure}", remedy)
     return Finding(
-        "problem",
+        "note" if device.type == "cuda" else "problem",
         "Decoding",
         f"whole images decode on {device}, but regions do not: {failure}",
-        "Pass decoder=dm.Decoder(regions=False) to the loader. nvImageCodec 0.9 has been reported "
-        "to fail this way: https://github.com/NVIDIA/nvImageCodec/issues/55",
+        "On a GPU, loaders then decode whole images by themselves; otherwise pass "
+        "decoder=dm.Decoder(regions=False). nvImageCodec 0.9 has been reported to fail this way: "
+        "https://github.com/NVIDIA/nvImageCodec/issues/55",
     )
 
 

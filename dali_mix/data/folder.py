@@ -53,6 +53,13 @@ def find_images(root: str, folder: str = "") -> list[str]:
     return [prefix + name for prefix, names in prefixed for name in names]
 
 
+def _are_splits(root: str, folders: list[str]) -> bool:
+    names = {folder.lower(): folder for folder in folders}
+    if "train" not in names or not names.keys() <= {"train", "val", "valid", "validation", "test"}:
+        return False
+    return bool(list_folder(os.path.join(root, names["train"]))[0])
+
+
 class ImageFolder(FileDataset):
     """The images at any depth below each subfolder of `root`, with the subfolder as their class.
 
@@ -91,6 +98,11 @@ class ImageFolder(FileDataset):
 
     def _list_classes(self, class_to_idx: Mapping[str, int] | None) -> None:
         folders, loose = list_folder(self.root)
+        if class_to_idx is None and _are_splits(self.root, folders):
+            raise ValueError(
+                f"expected a subfolder for each class, got the splits {folders} in {self.root}; "
+                f"pass one of them, or class_to_idx if they really are the classes"
+            )
         self.set_classes(folders if class_to_idx is None else class_to_idx)
         numbers, counts = [], []
         for folder in folders:

@@ -59,9 +59,7 @@ class DetectionAutoAugment(DetectionMethod):
         policy = find_policy(self.policy, POLICIES)
         arrays, magnitudes = policy.arrays(), MAPS[policy.magnitudes]
         check_interpolation(interpolation := self.interpolation or magnitudes.interpolation)
-        fill = checks.per_channel(
-            "fill", magnitudes.fill if self.fill is None else self.fill, 0, 255
-        )
+        fill = checks.fill(magnitudes.fill if self.fill is None else self.fill)
         self._keep(
             _arrays=arrays,
             _scales=Scales(magnitudes, arrays.names),

@@ -75,7 +75,7 @@ class Expand(DetectionMethod):
         super().__post_init__()
         self._keep(
             scale=checks.interval("scale", self.scale, 1, 16),
-            fill=checks.per_channel("fill", self.fill, 0, 255),
+            fill=checks.fill(self.fill),
         )
 
     def draw(self, rng: np.random.Generator, scene: Scene) -> None:

@@ -113,7 +113,7 @@ class BaseLoader(Generic[BatchType]):
         )
         self._workers: Workers | None = None
         self._progress, self._stats, self._skipped = Progress(), Stats(), SkippedImages(dataset)
-        self._sampler_epoch = epoch_of(sampler)
+        self._sampler_epoch, self._moves = epoch_of(sampler), 0
         # The data's size is left out, so that ranks with different files get as far as an error.
         kind = f"batch_size {self.batch_size}" if sampler is None else "sampler"
         self._seed = Seed(seed, kind if train or self.shuffle else None)
@@ -203,7 +203,8 @@ class BaseLoader(Generic[BatchType]):
 
     def _begin_epoch(self) -> Progress:
         # A script written for `DataLoader` gives the epoch to its sampler, not to the loader.
-        if (told := epoch_of(self._sampler)) is not None and told != self._sampler_epoch:
+        told, known = epoch_of(self._sampler), self._sampler_epoch
+        if told is not None and (told, type(told)) != (known, type(known)):
             self.set_epoch(told)
         self._progress = self._progress.begun()
         self._skipped.start_epoch()
@@ -216,7 +217,7 @@ class BaseLoader(Generic[BatchType]):
         progress = self._begin_epoch()
         steps = order.steps(seed, progress.epoch, progress.position)
         self._sampler_epoch = epoch_of(self._sampler)
-        unconfirmed, taken = self._describe(seed, progress), 0
+        unconfirmed, taken, moves = self._describe(seed, progress), 0, self._moves
         with closing(workers.prepare(iter(()) if progress.finished else steps)) as work:
             for step, prepared in work:
                 # Not after the last batch, since Lightning never asks for another.
@@ -225,6 +226,8 @@ class BaseLoader(Generic[BatchType]):
                     unconfirmed = None
                 self._skipped.add(step, prepared.bad)
                 progress.took(step)
+                if moves == self._moves:  # another iterator's look must not take this one's place
+                    self._progress = progress
                 taken += 1
                 if prepared.batch is None:
                     continue
@@ -240,8 +243,11 @@ class BaseLoader(Generic[BatchType]):
 
     def set_epoch(self, epoch: int) -> None:
         """Make `epoch` the next one. Optional: without it, each `iter()` moves on by one."""
-        self._progress = self._progress.at_epoch(checks.integer("epoch", epoch, 0))
-        self._sampler_epoch = epoch_of(self._sampler)
+        self._move_to(self._progress.at_epoch(checks.integer("epoch", epoch, 0)))
+
+    def _move_to(self, progress: Progress) -> None:
+        self._progress, self._sampler_epoch = progress, epoch_of(self._sampler)
+        self._moves += 1
 
     def state_dict(self) -> dict[str, Any]:
         """A few plain values from which a run resumes. Every rank's are the same in training."""
@@ -249,8 +255,8 @@ class BaseLoader(Generic[BatchType]):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on after the last batch that was taken, under any batch size or rank count."""
-        self._seed.given, self._progress = from_state(state, self.dataset)
-        self._sampler_epoch = epoch_of(self._sampler)
+        self._seed.given, progress = from_state(state, self.dataset)
+        self._move_to(progress)
 
     def stats(self, reset: bool = False) -> dict[str, Any]:
         """How long the training loop has waited for data, in seconds, and on which stage.

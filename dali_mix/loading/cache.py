@@ -125,7 +125,11 @@ class ImageStore:
             indices, first = np.unique(indices, return_index=True)
             new = self._sizes[indices, 0] == 0
             indices, images = indices[new], images[first[new]]
-            copy(self._backend, images.addresses, self._places[indices], images.bytes)
+            if self._across_bus:  # DALI's samples are not aligned, and would cross byte by byte
+                packed, images = images, Images.empty(self._backend, images.sizes, CHANNELS)
+                copy(self._backend, packed.addresses, images.addresses, images.bytes)
+            places = self._places[indices]
+            copy(self._backend, images.addresses, places, images.bytes, self._across_bus)
             self._sizes[indices] = images.sizes
 
     def get(self, indices: np.ndarray, boxes: np.ndarray) -> tuple[Images, np.ndarray]:
@@ -139,5 +143,5 @@ class ImageStore:
         sizes = np.stack([boxes[:, 2] - corners[:, 0], images.sizes[:, 1]], axis=1)
         rows = Images.empty(self._backend, sizes, CHANNELS)
         starts = images.addresses + corners[:, 0] * sizes[:, 1] * CHANNELS
-        copy(self._backend, starts, rows.addresses, rows.bytes)
+        copy(self._backend, starts, rows.addresses, rows.bytes, across_bus=True)
         return rows, corners

@@ -6,6 +6,7 @@ from typing import Literal, Self
 import torch
 
 from dali_mix import checks
+from dali_mix.loading.trial import regions_work
 
 # By compute capability: A100 and A30, then H100, H200 and GH200, then B200 and B300.
 _JPEG_ENGINES = {(8, 0): 5, (9, 0): 7, (10, 0): 7, (10, 3): 7}
@@ -26,7 +27,8 @@ class Decoder:
         pipelines: DALI pipelines in flight. They share the loader's threads.
         prefetch: batches prepared ahead of the training loop.
         hardware_share: the share of each batch for the GPU's JPEG engines; CUDA decodes the rest.
-        regions: decode only the part of each image that the crop needs.
+        regions: decode only the part of each image that the crop needs. A GPU does so in
+            training, once a trial has shown that its decoder can.
         resize: with DALI's operator ("dali") or with the gather kernel ("kernel"). Padding,
             repeats, views and the cache always use the kernel.
         smooth_chroma: upsample chroma on the GPU as Pillow does. It is on for evaluation.
@@ -57,11 +59,14 @@ class Decoder:
         # While one pipeline waits for its slowest image or for the GPU, the other has work.
         pipelines = self.pipelines or (2 if gpu else min(threads, max(2, threads // 4), 4))
         smooth = not train if self.smooth_chroma is None else self.smooth_chroma
+        regions = self.regions
+        if regions is None:  # nvJPEG does not smooth the chroma of a region
+            regions = not gpu or (not smooth and regions_work(device))
         defaults = {
             "pipelines": pipelines,
             "prefetch": pipelines + 1,
             "hardware_share": round(share, 2) or _DALI_HARDWARE_SHARE,
-            "regions": not (gpu and smooth),  # nvJPEG does not smooth the chroma of a region
+            "regions": regions,
             "resize": "dali" if gpu else "kernel",
             "smooth_chroma": smooth,
         }

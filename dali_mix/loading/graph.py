@@ -3,6 +3,7 @@
 import ctypes
 import os
 import threading
+import warnings
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -42,6 +43,8 @@ class Graph:
         from nvidia.dali import Pipeline, fn, types  # slow to import, and `Augment` needs none
 
         with _building:
+            if self._gpu is not None:  # it asks for cuFFT and NPP, which these graphs do not use
+                warnings.filterwarnings("ignore", r"nvidia-dali-cuda\d+ is no longer shipped")
             pipeline = Pipeline(self._batch_size, self._threads, self._gpu, prefetch_queue_depth=1)
             _alive.add(pipeline)
             with pipeline:

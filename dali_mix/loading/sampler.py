@@ -19,6 +19,10 @@ from dali_mix.seeding import derive
 _INDICES_AT_ONCE = 4096
 
 
+class GivenEpoch(int):
+    """An epoch that the loader gave its sampler. A plain int in its place is the user's."""
+
+
 def epoch_of(sampler: object) -> int | None:
     """The epoch that a sampler such as `DistributedSampler` was last given."""
     epoch = getattr(sampler, "epoch", None)
@@ -127,7 +131,7 @@ class SamplerOrder:
         randomness = _PrivateRandomness(self.sampler, seed, epoch, self.ranks.rank)
         with randomness.in_place():
             if hasattr(self.sampler, "set_epoch"):
-                self.sampler.set_epoch(epoch)
+                self.sampler.set_epoch(GivenEpoch(epoch))
             stream = iter(self.sampler)
         batches = self._batches(stream, randomness, start // self.ranks.world_size)
         return self._steps(batches, seed, epoch, start)

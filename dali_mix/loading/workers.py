@@ -130,7 +130,7 @@ def _resident(work: Work, data: ImageArray, device: torch.device) -> torch.Tenso
         return None
     if size > settings.bytes_allowed(device) or not settings.has_room(device, size):
         return None
-    with torch.cuda.stream(_side_stream(device)):
+    with torch.cuda.device(device), torch.cuda.stream(_side_stream(device)):
         return torch.tensor(data.pixels, device=device)
 
 
@@ -144,6 +144,8 @@ class Workers:
         self.place, self.device, self.process, self._work = place, place.device, place.process, work
         self.decoder = work.decoder.resolved(self.device, threads, work.train)
         count = self.decoder.pipelines or 1
+        if self.device.type == "cuda":
+            _side_stream(self.device)  # workers that both asked first would each make one
         self.store: ImageStore | None = None
         self._sources: queue.SimpleQueue[Source] = queue.SimpleQueue()
         for source in self._make_sources(count, threads=-(-threads // count)):

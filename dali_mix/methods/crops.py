@@ -13,6 +13,7 @@ from dali_mix.methods.filters import Interpolation, check_interpolation, draw_fi
 from dali_mix.tables import WINDOW
 
 MOST_SIDE = 16384
+EVALUATION_CROP_PCT = 0.875
 _ATTEMPTS = 10
 _WIDEST_FILTER_RADIUS = 2
 
@@ -56,7 +57,7 @@ class Crop(ABC):
         if crop_pct is None and isinstance(self, RandomCrop | Resize):
             return Resize(self.size, interpolation=filter_)
         if crop_pct is None:
-            crop_pct = self.crop_pct if isinstance(self, CenterCrop) else CenterCrop.crop_pct
+            crop_pct = self.crop_pct if isinstance(self, CenterCrop) else EVALUATION_CROP_PCT
         return CenterCrop(self.size, crop_pct, interpolation=filter_)
 
 
@@ -102,21 +103,26 @@ class RandomCrop(Crop):
     still too small is padded further.
     """
 
-    padding: int | tuple[int, int] = 0
-    """One width, or (rows, columns)."""
+    padding: int | Sequence[int] = 0
+    """As in torchvision: one width, (left and right, top and bottom), or (left, top, right,
+    bottom)."""
     padding_mode: Literal["constant", "reflect"] = "constant"
     fill: int | Sequence[int] = 0
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        checks.integer_pair("padding", self.padding, 0, MOST_SIDE)
+        widths = np.ravel(self.padding).tolist()
+        checks.one_of("the number of padding widths", len(widths), (1, 2, 4))
+        for width in widths:
+            checks.integer("padding", width, 0, MOST_SIDE)
         checks.one_of("padding_mode", self.padding_mode, ("constant", "reflect"))
-        checks.per_channel("fill", self.fill, 0, 255)
+        checks.fill(self.fill)
 
     def place(self, rng: np.random.Generator, sizes: np.ndarray) -> np.ndarray:
-        shape, padding = np.array(self.shape), np.array(self.padding)
-        slack = sizes + 2 * padding - shape
-        corners = np.minimum(slack, 0) - padding + integers_below(rng, np.abs(slack) + 1)
+        left, top, right, bottom = (np.ravel(self.padding).tolist() * 4)[:4]
+        shape = np.array(self.shape)
+        slack = sizes + ((top + bottom, left + right) - shape)
+        corners = np.minimum(slack, 0) - (top, left) + integers_below(rng, np.abs(slack) + 1)
         windows = windows_over(corners, np.broadcast_to(shape, corners.shape), shape)
         windows["reflects"], windows["fill"] = self.padding_mode == "reflect", self.fill
         return windows
@@ -124,12 +130,13 @@ class RandomCrop(Crop):
 
 @dataclass(frozen=True)
 class CenterCrop(Crop):
-    """Resizes the short side to `size` / `crop_pct`, and takes the centre.
+    """The centre of the image, after its short side is resized to `size` / `crop_pct`.
 
-    With `crop_pct=None` nothing is resized, and a small image is padded with black.
+    Without `crop_pct` nothing is resized, as in torchvision, and a small image is padded with
+    black. The usual evaluation crop is `CenterCrop(224, crop_pct=0.875)`.
     """
 
-    crop_pct: float | None = 0.875
+    crop_pct: float | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -33,7 +33,7 @@ def check_fill(fill: MaskFill) -> MaskFill:
     if isinstance(fill, str):
         checks.one_of("fill, if not a colour in 0..255,", fill, _NAMED_FILLS)
         return fill
-    return checks.per_channel("fill", fill, 0, 255)
+    return checks.fill(fill)
 
 
 def filled_masks(rng: np.random.Generator, shape: tuple[int, ...], fill: MaskFill) -> np.ndarray:

@@ -192,7 +192,7 @@ class OpSet:
         self._scales = Scales(magnitudes, names)
         self._kinds = np.array([KINDS[runs[name]] for name in names])
         self._interpolation = interpolation or magnitudes.interpolation
-        self._fill = checks.per_channel("fill", magnitudes.fill if fill is None else fill, 0, 255)
+        self._fill = checks.fill(magnitudes.fill if fill is None else fill)
 
     def draw(
         self, rng: np.random.Generator, batch: Batch, chosen: np.ndarray, levels: Any, active: Any

@@ -61,7 +61,11 @@ class CudaBackend(Backend):
 
     def upload(self, array: np.ndarray) -> torch.Tensor:
         # torch keeps a page-locked block from reuse until the copy out of it has run.
-        return torch.from_numpy(array).pin_memory().to(self.device, non_blocking=True)
+        # `pin_memory()` would not copy an array that is page-locked already.
+        dtype = torch.from_numpy(array).dtype
+        staged = torch.empty(array.shape, dtype=dtype, device="cpu", pin_memory=True)
+        staged.numpy()[...] = array
+        return staged.to(self.device, non_blocking=True)
 
     def launch(self, kernel: Kernel, blocks: int, values: int, /, **arguments: Any) -> None:
         if blocks == 0:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, SupportsFloat
@@ -55,7 +56,15 @@ def _joined(trials: list[Trial]) -> Policy:
 
 def _describe(reward: object, settings: Mapping[str, Any] | None) -> dict[str, Any]:
     own = reward.settings if isinstance(reward, ChildModel) else {}
+    if isinstance(reward, partial):  # other objects' reprs change from one process to the next
+        given = {**dict(enumerate(reward.args)), **reward.keywords}
+        own = {str(k): v for k, v in given.items() if isinstance(v, str | int | float)}
+        reward = reward.func
     name = getattr(reward, "__name__", type(reward).__name__)
+    if name == "<lambda>":
+        code = reward.__code__  # type: ignore[attr-defined]
+        constants = [value for value in code.co_consts if isinstance(value, str | int | float)]
+        name = f"a lambda of {[*code.co_names, *constants]}"
     return {"reward": name} | {f"reward's {k}": v for k, v in {**own, **(settings or {})}.items()}
 
 

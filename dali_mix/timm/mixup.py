@@ -74,7 +74,8 @@ class Mixup:
         self.num_classes = checks.integer("num_classes", num_classes, 1)
         self.multi_label = multi_label
         # Shared, so that the switch reaches a DataLoader's persistent workers.
-        self._enabled = torch.tensor(True, device="cpu").share_memory_()
+        with torch.inference_mode(False):
+            self._enabled = torch.tensor(True, device="cpu").share_memory_()
         self._augment = CurrentAugment()
         mix_method(self, 1)
 

@@ -5,13 +5,14 @@ import numpy as np
 import pytest
 import torch
 
-from dali_mix.cli import decode_trial, doctor, main
+from dali_mix.cli import doctor, main
+from dali_mix.loading import trial, trial_program
 
 CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)
 
 
 def use_trial(monkeypatch, code):
-    monkeypatch.setattr(doctor, "TRIAL", (sys.executable, "-S", "-c", f"import os, sys\n{code}"))
+    monkeypatch.setattr(trial, "TRIAL", (sys.executable, "-S", "-c", f"import os, sys\n{code}"))
 
 
 def test_reports_on_this_machine(device, capsys):
@@ -63,22 +64,22 @@ def test_failing_regions_get_the_advice_to_turn_them_off(failure, told, monkeypa
 
 def test_a_decoder_that_always_hangs_gets_other_advice(monkeypatch):
     use_trial(monkeypatch, "import signal; signal.pause()")
-    monkeypatch.setattr(doctor, "TRIAL_SECONDS", 0.05)
+    monkeypatch.setattr(trial, "TRIAL_SECONDS", 0.05)
     finding = doctor.check_decoding(GPU)
     assert "no answer" in finding.text
     assert "regions=False" not in finding.remedy
 
 
 def test_the_trial_notices_wrong_pixels(monkeypatch):
-    decode_trial.try_decoding(CPU, regions=False)
-    run = decode_trial.Graph.run
+    trial_program.try_decoding(CPU, regions=False)
+    run = trial_program.Graph.run
     monkeypatch.setattr(
-        decode_trial.Graph,
+        trial_program.Graph,
         "run",
         lambda self, corners, **inputs: run(self, corners=np.zeros_like(corners), **inputs),
     )
     with pytest.raises(RuntimeError, match="differ from Pillow's"):
-        decode_trial.try_decoding(CPU, regions=True)
+        trial_program.try_decoding(CPU, regions=True)
 
 
 @pytest.mark.parametrize(

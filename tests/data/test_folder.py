@@ -103,3 +103,10 @@ def test_the_fingerprint_survives_a_move_and_nothing_else(tmp_path):
     ]
     (moved / "a/1.jpg").write_bytes(saved(picture(1)))
     assert len({first, *others, dm.ImageFolder(moved).fingerprint}) == 5
+
+
+def test_a_folder_of_splits_is_not_taken_for_classes(tmp_path):
+    make(tmp_path, "train/cat/1.jpg", "val/cat/2.jpg")
+    with pytest.raises(ValueError, match=r"splits \['train', 'val'\]"):
+        dm.ImageFolder(tmp_path)
+    assert len(dm.ImageFolder(tmp_path, {"train": 0, "val": 1})) == 2

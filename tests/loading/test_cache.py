@@ -12,7 +12,7 @@ from dali_mix.loading.cache import ImageStore
 from dali_mix.methods.crops import windows_over
 from tests.support import assert_same_batches, numbers_in, small_loader
 
-CROPS = [dm.RandomResizedCrop(24), dm.RandomCrop(48, 8, "reflect"), dm.CenterCrop(24)]
+CROPS = [dm.RandomResizedCrop(24), dm.RandomCrop(48, 8, "reflect"), dm.CenterCrop(24, 0.875)]
 
 
 @pytest.fixture(
@@ -114,8 +114,8 @@ def test_only_the_rows_of_a_box_cross_the_bus(backend, rng):
     batch = batch.to(backend.device).permute(0, 3, 1, 2)
     indices = np.array([2, 0, 1])
     assert store.reserve(indices, Images.of(batch).sizes).all()
-    store.put(indices, Images.of(batch))
     store._across_bus = True
+    store.put(indices, Images.of(batch))
     boxes = np.array([[top, 3, top + 9, 12] for top in (0, 17, 41)])
     images, corners = store.get(indices, boxes)
     assert images.sizes.tolist() == [[9, 21], [10, 21], [18, 21]]

@@ -188,3 +188,23 @@ def test_a_bad_state_is_refused_and_changes_nothing(spoil, message):
     with pytest.raises(ValueError, match=message):
         loader.load_state_dict(spoil(array_loader(24, seed=9).state_dict()))
     assert loader.state_dict() == before
+
+
+def test_a_look_at_a_batch_inside_the_loop_leaves_later_states_right(numbered_folder):
+    loader, resumed, batches = small_loader(numbered_folder), small_loader(numbered_folder), []
+    for step, batch in enumerate(loader):
+        batches.append(batch)
+        if step == 1:
+            next(iter(loader))
+        if step == 2:
+            resumed.load_state_dict(loader.state_dict())
+    assert_same_batches(resumed, batches[3:])
+
+
+def test_the_samplers_set_epoch_undoes_a_look(numbered_folder):
+    sampler = data.DistributedSampler(range(37), 1, 0)
+    loader = small_loader(numbered_folder, sampler=sampler)
+    first = next(iter(loader))
+    sampler.set_epoch(0)
+    assert_same_batches([next(iter(loader))], [first])
+    assert loader.epoch == 0

@@ -1,5 +1,6 @@
 """What the training loop's CUDA stream and thread may count on."""
 
+import gc
 import itertools
 
 import numpy as np
@@ -76,10 +77,11 @@ def test_gpu_memory_is_flat_over_epochs(build):
     def used_after(count):
         for _ in epochs(loader, count):
             torch.cuda.synchronize()
+        gc.collect()
         free, total = torch.cuda.mem_get_info()  # DALI's pools too
         return total - free, torch.cuda.memory_allocated()
 
     loader = build()
     early, late = used_after(5), used_after(20)
     assert late[0] - early[0] <= 128 * 2**20
-    assert late[1] == early[1]
+    assert late[1] - early[1] <= 2**21

@@ -91,6 +91,7 @@ def test_schedules():
         (dm.RandomErasing, "count", (3, 1)),
         (dm.RandomErasing, "fill", "noise"),
         (dm.RandomErasing, "fill", 300),
+        (dm.Cutout, "fill", (0.49, 0.48, 0.45)),
         (dm.Cutout, "length", -4),
         (dm.Cutout, "holes", 10**9),
         (dm.HideAndSeek, "sizes", ()),

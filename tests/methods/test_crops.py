@@ -17,7 +17,9 @@ def test_random_resized_crop_follows_torchvision(rng, size):
 
 
 @pytest.mark.parametrize(
-    "crop", [dm.RandomResizedCrop((24, 40)), dm.CenterCrop((24, 40)), dm.Resize((24, 40))], ids=str
+    "crop",
+    [dm.RandomResizedCrop((24, 40)), dm.CenterCrop((24, 40), 0.875), dm.Resize((24, 40))],
+    ids=str,
 )
 def test_windows_lie_inside_images_of_any_size(rng, crop):
     sizes = np.rint(np.exp(rng.uniform(0, 9, (5000, 2)))).astype(int)
@@ -32,6 +34,16 @@ def test_random_crop_reaches_every_offset_of_the_padded_image(rng):
     assert set(boxes[:, 0]) == set(range(-4, 5))
     assert set(boxes[:, 1]) == set(range(-4, 7))
     assert (boxes[:, 2:] - boxes[:, :2] == (32, 30)).all()
+
+
+@pytest.mark.parametrize("padding", [(2, 0), (1, 0, 3, 2)])
+def test_padding_has_torchvisions_order(rng, padding):
+    left, top, right, bottom = v2.RandomCrop(8, padding).make_params([torch.empty(3, 8, 8)])[
+        "padding"
+    ]
+    boxes = dm.RandomCrop(8, padding).draw(rng, np.full((200, 2), 8))["box"]
+    assert set(boxes[:, 0]) == set(range(-top, bottom + 1))
+    assert set(boxes[:, 1]) == set(range(-left, right + 1))
 
 
 def test_random_crop_keeps_all_of_an_image_that_is_too_small(rng):

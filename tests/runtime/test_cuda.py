@@ -59,6 +59,7 @@ def test_dali_accepts_the_gpu_graph(monkeypatch, train):
     from nvidia.dali import Pipeline, fn, types
 
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (9, 0))
+    monkeypatch.setattr(dm.loading.decoder, "regions_work", lambda _: True)
     settings = dm.Decoder().resolved(torch.device("cuda", 0), 16, train)
     with Pipeline(8, 1, None) as pipeline:
         (images,) = define_graph(settings, True, (224, 224), fn, types)

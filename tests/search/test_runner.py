@@ -2,6 +2,7 @@ import json
 import multiprocessing
 import os
 import signal
+from functools import partial
 
 import numpy as np
 import pytest
@@ -202,3 +203,15 @@ def test_bad_arguments_create_nothing(tmp_path, change):
     with pytest.raises(ValueError, match="expected"):
         search(tmp_path / "new", **{"trials": 2} | change)
     assert not (tmp_path / "new").exists()
+
+
+def test_another_lambda_or_other_bound_arguments_are_another_reward(tmp_path):
+    def scaled(policy, by):
+        return by * closeness(policy)
+
+    pairs = (partial(scaled, by=1), partial(scaled, by=50)), (lambda _: 1.0, lambda _: 2.0)
+    for number, (first, second) in enumerate(pairs):
+        search(tmp_path / str(number), 2, first)
+        assert len(search(tmp_path / str(number), 3, first).trials) == 3
+        with pytest.raises(ValueError, match="reward"):
+            search(tmp_path / str(number), 4, second)

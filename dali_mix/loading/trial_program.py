@@ -1,4 +1,4 @@
-"""Decodes regions of JPEGs as the loader does. `doctor` runs it apart, because it may crash."""
+"""Decodes regions of JPEGs as the loader does. `trial.py` runs it apart, since it may crash."""
 
 import io
 import sys
