@@ -57,8 +57,8 @@ def _joined(trials: list[Trial]) -> Policy:
 def _describe(reward: object, settings: Mapping[str, Any] | None) -> dict[str, Any]:
     own = reward.settings if isinstance(reward, ChildModel) else {}
     if isinstance(reward, partial):  # other objects' reprs change from one process to the next
-        given = {**dict(enumerate(reward.args)), **reward.keywords}
-        own = {str(k): v for k, v in given.items() if isinstance(v, str | int | float)}
+        given = [*enumerate(reward.args), *reward.keywords.items()]
+        own = {str(k): v for k, v in given if isinstance(v, str | int | float)}
         reward = reward.func
     name = getattr(reward, "__name__", type(reward).__name__)
     if name == "<lambda>":
