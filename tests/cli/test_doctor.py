@@ -54,10 +54,10 @@ def test_failing_kernels_are_reported(monkeypatch):
         ("os._exit(3)", "status 3"),
     ],
 )
-def test_failing_regions_get_the_advice_to_turn_them_off(failure, told, monkeypatch):
+def test_failing_regions_are_told_apart_from_a_failing_decoder(failure, told, monkeypatch):
     use_trial(monkeypatch, f"if sys.argv[2] == 'regions': {failure}")
     finding = doctor.check_decoding(GPU)
-    assert finding.status == "problem"
+    assert finding.status == "note"  # loaders go on with whole images by themselves
     assert told in finding.text
     assert "decoder=dm.Decoder(regions=False)" in finding.remedy
 
