@@ -42,6 +42,7 @@ struct FinishArguments {
   int height;
   int width;
   int runs_per_block;
+  int past_cache;       // the result is too large for a CPU's cache
   int mask_count;
   int masks_before_mix;
   float scale[3];       // input to normalised
@@ -87,7 +88,8 @@ struct alignas(SIMD ? sizeof(T) : sizeof(T) * N % 16 == 0 ? 16 : sizeof(T) * N %
     }
   }
 
-  __device__ void store(T* address, int length) const {
+  __device__ void store(T* address, int length, bool past_cache) const {
+    if (past_cache && length == N && write_past_cache<sizeof(values)>(values, address)) return;
     if (fits(address, length)) {
       *reinterpret_cast<Packet*>(address) = *this;
     } else {
@@ -122,13 +124,13 @@ INLINE void write_run(const FinishArguments& a, Out* image, Place at, const Run&
     UNROLL for (int c = 0; c < CHANNELS; ++c) {
       Packet<Out, RUN> packet;
       UNROLL for (int i = 0; i < RUN; ++i) narrow(run[c][i], packet.values[i]);
-      packet.store(image + (c * plane + pixel), at.length);
+      packet.store(image + (c * plane + pixel), at.length, a.past_cache);
     }
   } else {
     Packet<Out, RUN * CHANNELS> packet;
     UNROLL for (int i = 0; i < RUN; ++i)
       UNROLL for (int c = 0; c < CHANNELS; ++c) narrow(run[c][i], packet.values[i * CHANNELS + c]);
-    packet.store(image + pixel * CHANNELS, at.length * CHANNELS);
+    packet.store(image + pixel * CHANNELS, at.length * CHANNELS, a.past_cache);
   }
 }
 

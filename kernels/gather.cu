@@ -123,6 +123,27 @@ INLINE void filter_columns(const Gather& job, const Axis& down, const Axis& acro
   const auto owned_from = [](int index) { return index + (threadIdx.x + BLOCK - index % BLOCK) % BLOCK; };
   float total = 0;
   for (int tap = 0; tap < down.taps; ++tap) total += tap_weight(down, y, top + tap);
+  const int first_row = down.start + top;
+  const int last_row = down.start + min(top + down.taps, down.size) - 1;
+  if (high - low == values && down.step == 1 && first_row >= 0 && last_row < job.source_size[0]) {
+    // The usual case, with no overhang: four rows' loads are in flight together.
+    for (int tap = 0; tap < down.taps; tap += 4) {
+      const u8* rows[4];
+      float weights[4];
+      UNROLL for (int k = 0; k < 4; ++k) {
+        const i64 row = min(first_row + tap + k, last_row);
+        rows[k] = job.source + (row * job.source_size[1] + left) * CHANNELS;
+        weights[k] = tap + k < down.taps ? tap_weight(down, y, top + tap + k) / total : 0;
+      }
+      for (int i = threadIdx.x; i < values; i += BLOCK) {
+        float sum = tap ? line[i] : 0;
+        UNROLL for (int k = 0; k < 4; ++k)
+          sum = multiply_add(byte_to_float(rows[k][i]), weights[k], sum);
+        line[i] = sum;
+      }
+    }
+    return;
+  }
   for (int i = threadIdx.x; i < values; i += BLOCK) line[i] = 0;
   for (int tap = 0; tap < down.taps; ++tap) {
     const float weight = tap_weight(down, y, top + tap) / total;

@@ -9,6 +9,7 @@ static void* take_blocks(void* shared) {
   Launch* launch = static_cast<Launch*>(shared);
   while ((blockIdx.x = __atomic_fetch_add(&launch->next, 1, __ATOMIC_RELAXED)) < launch->blocks)
     ENTRY(*launch->arguments);
+  finish_writes();
   return nullptr;
 }
 

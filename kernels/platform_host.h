@@ -4,6 +4,9 @@
 #include <math.h>
 #include <pthread.h>
 #include <string.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 
 #define INLINE static inline __attribute__((always_inline))
 #define KERNEL static void
@@ -79,4 +82,24 @@ INLINE float fast_root(float value) { return sqrtf(value); }
 INLINE float sine_of_half_turns(float turns) {
   const float x = 3.14159265f * turns, x2 = x * x;
   return x * (1 + x2 * (-1.f / 6 + x2 * (1.f / 120 + x2 * (-1.f / 5040 + x2 * (1.f / 362880)))));
+}
+
+// Writes whole cache lines without reading them first, which halves the traffic to memory.
+// Says whether it could. A thread must then call finish_writes() before it ends.
+template <int BYTES>
+INLINE bool write_past_cache(const void* values, void* address) {
+#ifdef __SSE2__
+  if (BYTES % 64 == 0 && (unsigned long)address % 64 == 0) {
+    for (int i = 0; i < BYTES / 16; ++i)
+      _mm_stream_si128((__m128i*)address + i, _mm_loadu_si128((const __m128i*)values + i));
+    return true;
+  }
+#endif
+  return false;
+}
+
+INLINE void finish_writes() {
+#ifdef __SSE2__
+  _mm_sfence();
+#endif
 }

@@ -100,4 +100,5 @@ def finishing_kernel(setup: Setup) -> Epoch:
 def copying(setup: Setup) -> Epoch:
     floats = _least_traffic(setup) // 2 // 4
     inputs = [torch.ones(floats, device=setup.device) for _ in range(_COPIES)]
-    return _bandwidth([inputs[number % _COPIES].clone for number in range(_CALLS)], setup)
+    result = torch.empty_like(inputs[0])  # a fresh one would time a CPU's page faults
+    return _bandwidth([partial(result.copy_, inputs[n % _COPIES]) for n in range(_CALLS)], setup)

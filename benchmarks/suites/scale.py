@@ -104,8 +104,7 @@ def cases(base: Setup) -> Iterator[Case]:
     ]
     yield Case("listing", replace(base, images=200_000, recipe=""), listers, _empty_files)
     yield Case("many classes", base, [LOADER, _MANY_CLASSES])
-    short = replace(base, images=base.images // 2)
-    yield Case("20 epochs", short, [LOADER], _mixed_sizes, turns=19)
+    yield Case("20 epochs", base, [LOADER], _mixed_sizes, turns=19)
 
 
 def _own(case: str, unit: str) -> Figure:

@@ -19,6 +19,7 @@ FLOAT_TYPES = {torch.float32: "float", torch.float16: "Half", torch.bfloat16: "B
 INPUT_TYPES = {torch.uint8: "u8", **FLOAT_TYPES}
 
 _CPU_RUN, _CPU_RUNS_PER_BLOCK = 32, 2048
+_CPU_CACHE_BYTES = 1 << 24
 _GPU_ACCESS_BYTES, _GPU_RUNS_PER_BLOCK = 16, 256
 _MOST_RUNS = _MOST_VALUES = 2**31 - 1
 
@@ -141,6 +142,7 @@ def finish(
         height=height,
         width=width,
         runs_per_block=runs_per_block,
+        past_cache=backend.simd and result.nbytes >= _CPU_CACHE_BYTES,
         mask_count=0 if masks is None else masks.shape[1],
         masks_before_mix=masks_before_mix,
         scale=scale,

@@ -101,6 +101,17 @@ def test_casts_equal_torch_for_every_16_bit_value_and_between_them(device, rng, 
         )
 
 
+@pytest.mark.parametrize("width", [256, 250])
+@pytest.mark.parametrize(
+    "form", [Format(0, 1), Format(0, 1, torch.bfloat16, True)], ids=["planar", "last"]
+)
+def test_batches_larger_than_a_cpus_cache(device, rng, width, form):
+    images = torch.from_numpy(rng.integers(256, size=(48, 256, width, 3), dtype=np.uint8))
+    images = images.to(device).permute(0, 3, 1, 2)
+    actual = finish(dm.runtime.backend_for(device, threads=2), images, form)
+    torch.testing.assert_close(actual, (images / 255).to(form.dtype))
+
+
 def test_input_at_any_address(backend, rng):
     memory = torch.from_numpy(rng.integers(256, size=200, dtype=np.uint8)).to(backend.device)
     for offset in range(5):
