@@ -11,13 +11,15 @@ import torch
 
 _LARGE_BYTES = 1 << 22
 _CACHE_LINE = 64
-_MOST_KEPT = 6
+_MOST_KEPT, _MOST_KEPT_ALIKE = 16, 4
 _HEADROOM, _MOST_WASTE = 1.125, 1.6  # ragged batches vary in size; untouched pages cost nothing
 
 
 def _give_back(pool: "weakref.ref[MemoryPool]", block: np.ndarray) -> None:
     if owner := pool():
-        owner.free.append(block)
+        alike = sum(len(other) == len(block) for other in tuple(owner.free))
+        if alike < _MOST_KEPT_ALIKE:
+            owner.free.append(block)
 
 
 class MemoryPool:
