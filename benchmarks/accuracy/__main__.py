@@ -16,7 +16,7 @@ from dali_mix.files import write_atomically
 from dali_mix.trainer import find_splits
 
 FILE_VERSION = 1
-RESULTS = Path(__file__).parents[1] / "results" / "accuracy.json"
+RESULTS = Path("reports", "accuracy.json")
 
 
 def _resumed(path: Path, settings: dict[str, Any]) -> dict[str, Any]:
