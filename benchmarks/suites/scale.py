@@ -32,6 +32,7 @@ from benchmarks.figures import GPU_MEMORY, HOST_MEMORY, OURS
 from benchmarks.machine import resident_bytes
 
 _BYTES, _EPOCH, _RESUME = "bytes a sample", "s to start an epoch", "s to resume"
+_BATCHES_IN_MEMORY_EPOCH = 40
 _LISTS = {"1.3 million samples": (1_300_000, 0.2), "13 million samples": (13_000_000, 2.0)}
 _MANY_CLASSES = Contender(
     f"{OURS}, 21,841 classes", "variant", loading(ours.from_files, {"classes": 21_841})
@@ -104,7 +105,9 @@ def cases(base: Setup) -> Iterator[Case]:
     ]
     yield Case("listing", replace(base, images=200_000, recipe=""), listers, _empty_files)
     yield Case("many classes", base, [LOADER, _MANY_CLASSES])
-    yield Case("20 epochs", base, [LOADER], _mixed_sizes, turns=19)
+    # Buffers grow to the largest batch yet, so the first epoch must hold a fair sample of batches.
+    long = replace(base, images=max(base.images, _BATCHES_IN_MEMORY_EPOCH * base.batch_size))
+    yield Case("20 epochs", long, [LOADER], _mixed_sizes, turns=19)
 
 
 def _own(case: str, unit: str) -> Figure:
