@@ -37,6 +37,10 @@ _LISTS = {"1.3 million samples": (1_300_000, 0.2), "13 million samples": (13_000
 _MANY_CLASSES = Contender(
     f"{OURS}, 21,841 classes", "variant", loading(ours.from_files, {"classes": 21_841})
 )
+# Each decoding thread has a heap of its own, so a machine with few cores would hide their growth.
+_MANY_THREADS = Contender(
+    f"{OURS}, 16 threads", "variant", loading(ours.from_files, num_threads=16)
+)
 
 
 def _seconds_to_first_batch(start: Callable[[], Any]) -> float:
@@ -105,17 +109,16 @@ def cases(base: Setup) -> Iterator[Case]:
     ]
     yield Case("listing", replace(base, images=200_000, recipe=""), listers, _empty_files)
     yield Case("many classes", base, [LOADER, _MANY_CLASSES])
-    # Buffers grow to the largest batch yet, so the first epoch must hold a fair sample of batches.
     long = replace(base, images=max(base.images, _BATCHES_IN_MEMORY_EPOCH * base.batch_size))
-    yield Case("20 epochs", long, [LOADER], _mixed_sizes, turns=19)
+    yield Case("20 epochs", long, [LOADER, _MANY_THREADS], _mixed_sizes, turns=19)
 
 
 def _own(case: str, unit: str) -> Figure:
     return lambda figures: figures.median(case, OURS, unit)
 
 
-def _growth(unit: str) -> Figure:
-    return lambda figures: figures.growth("20 epochs", OURS, unit)
+def _growth(unit: str, name: str = OURS) -> Figure:
+    return lambda figures: figures.growth("20 epochs", name, unit)
 
 
 TARGETS = [
@@ -138,6 +141,12 @@ TARGETS = [
     Target(
         "host memory over 20 epochs, against the first's",
         _growth(HOST_MEMORY),
+        at_most=1.1,
+        device=None,
+    ),
+    Target(
+        "host memory over 20 epochs with 16 threads, against the first's",
+        _growth(HOST_MEMORY, _MANY_THREADS.name),
         at_most=1.1,
         device=None,
     ),

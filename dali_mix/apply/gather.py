@@ -36,13 +36,9 @@ def gather_into(
 
 
 def gather(
-    backend: Backend,
-    images: Images,
-    windows: np.ndarray,
-    size: tuple[int, int],
-    content_sizes: np.ndarray | None = None,
+    backend: Backend, images: Images, windows: np.ndarray, size: tuple[int, int]
 ) -> torch.Tensor:
     """The images' windows as one channels-last uint8 batch."""
     batch = empty_batch(backend, len(images), images.channels, size)
-    gather_into(backend, images, windows, Images.of(batch), content_sizes)
+    gather_into(backend, images, windows, Images.of(batch))
     return batch

@@ -16,8 +16,8 @@ from dali_mix.detection.render import render
 from dali_mix.detection.scene import DetectionMethod, Scene, scalings
 from dali_mix.detection.targets import Target, as_dicts, as_padded, to_original
 from dali_mix.loading.base import BaseLoader, LoaderOptions
+from dali_mix.loading.file_source import FileSource
 from dali_mix.loading.order import Step
-from dali_mix.loading.source import FileSource
 from dali_mix.methods.base import MaskMethod
 from dali_mix.methods.crops import MOST_SIDE, windows_over
 from dali_mix.methods.filters import Interpolation, check_interpolation, draw_filters

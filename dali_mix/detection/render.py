@@ -3,11 +3,12 @@
 import numpy as np
 import torch
 
-from dali_mix.apply.gather import gather, gather_into
+from dali_mix.apply.gather import gather_into
 from dali_mix.apply.images import Images
 from dali_mix.apply.pixel_ops import run_ops
 from dali_mix.detection.scene import Change, Reframe, Stage
-from dali_mix.loading.source import FileSource, Opened, needed_boxes, whole
+from dali_mix.loading.file_source import FileSource, Piece
+from dali_mix.loading.source import Opened, needed_boxes, whole
 from dali_mix.methods.crops import windows_over
 from dali_mix.runtime import Backend
 from dali_mix.tables import OpCode
@@ -92,13 +93,20 @@ def render(
 
     regions = windows.copy()
     regions["box"] = needs[0]
-    images, corners = source.decode(opened, needed_boxes(opened.sizes, regions, which))
-    images, corners = images[which], corners[which]
-    for stage, parts in zip(stages, needs[1:], strict=True):
-        if isinstance(stage, Reframe):
-            images, corners = _reframe(source.backend, stage, images, corners, parts)
-        else:
-            images = _change(source.backend, stage, images, corners, parts)
-    regions["box"] = windows["box"] - np.tile(corners, 2)
-    with source.stopwatch("decode"):
-        return gather(source.backend, images, regions, size, content_sizes)
+    pairs = any((s.ops["code"] == OpCode.PAIR).any() for s in stages if isinstance(s, Change))
+    pieces = source.split(opened, needed_boxes(opened.sizes, regions, which), which, pairs)
+
+    def render_piece(piece: Piece, results: Images) -> None:
+        backend, samples = source.backend, piece.samples
+        images, corners = source.decode(piece)
+        for stage, parts in zip(stages, needs[1:], strict=True):
+            if isinstance(own := stage.at(samples), Reframe):
+                images, corners = _reframe(backend, own, images, corners, parts[samples])
+            else:
+                images = _change(backend, own, images, corners, parts[samples])
+        moved = windows[samples]
+        moved["box"] -= np.tile(corners, 2)
+        with source.stopwatch("decode"):
+            gather_into(backend, images, moved, results, content_sizes[samples])
+
+    return source.assemble(pieces, size, render_piece)

@@ -20,6 +20,9 @@ class Reframe:
     frames: np.ndarray
     fill: Sequence[float] = (0, 0, 0)
 
+    def at(self, samples: np.ndarray) -> "Reframe":
+        return Reframe(self.sizes[samples], self.frames[samples], self.fill)
+
 
 @dataclass(frozen=True)
 class Change:
@@ -27,6 +30,9 @@ class Change:
 
     sizes: np.ndarray
     ops: np.ndarray
+
+    def at(self, samples: np.ndarray) -> "Change":
+        return Change(self.sizes[samples], self.ops[samples])
 
 
 Stage = Reframe | Change

@@ -10,6 +10,10 @@ from typing import Any
 
 import torch
 
+# By default DALI leaves buffers under 32 MB to malloc, where each thread's heap comes to keep the
+# largest that it has seen. DALI's own pool is shared by all threads.
+os.environ.setdefault("DALI_MALLOC_POOL_THRESHOLD", "1M")
+
 _alive: weakref.WeakSet[Any] = weakref.WeakSet()
 _building = threading.Lock()
 

@@ -27,8 +27,13 @@ class Files:
 
     indices: np.ndarray
     contents: Any
-    """A DALI batch, or a list of uint8 arrays."""
+    """A DALI batch, or a list of its samples or of uint8 arrays."""
     sizes: np.ndarray
+
+    def at(self, places: np.ndarray) -> "Files":
+        """The files at `places`. Their contents are not copied."""
+        contents = [self.contents[place] for place in places.tolist()]
+        return Files(self.indices[places], contents, self.sizes[places])
 
 
 def _define(fn: Any, types: Any) -> tuple[Any, ...]:

@@ -1,4 +1,4 @@
-"""Gives a batch's pixels: from files, from the cache, or from a decoded array."""
+"""What gives a batch its pixels, and the simplest such source: a decoded array."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -6,18 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from dali_mix.apply.gather import gather, gather_into
+from dali_mix.apply.gather import gather
 from dali_mix.apply.images import Images
 from dali_mix.data.array import ImageArray
-from dali_mix.data.base import BaseDataset
-from dali_mix.loading.cache import ImageStore
-from dali_mix.loading.decode import CHANNELS, Decoding
-from dali_mix.loading.decoder import Decoder
-from dali_mix.loading.read import Files, Reader
+from dali_mix.loading.read import Files
 from dali_mix.loading.stats import Stopwatch
-from dali_mix.methods.crops import windows_over
 from dali_mix.runtime import Backend
-from dali_mix.tables import Filter
 
 
 @dataclass(frozen=True)
@@ -31,6 +25,14 @@ class Opened:
     cached: np.ndarray | None = None
     """Which samples the cache holds, and `files` therefore lacks."""
 
+    def at(self, places: np.ndarray) -> "Opened":
+        """The samples at these ascending `places`, of a batch that has files."""
+        cached = np.asarray(self.cached)
+        in_files = (np.cumsum(~cached) - 1)[places[~cached[places]]]
+        files = self.files.at(in_files) if self.files and len(in_files) else None
+        indices, sizes, labels = self.indices[places], self.sizes[places], self.labels[places]
+        return Opened(indices, sizes, labels, files, cached[places])
+
 
 def whole(sizes: np.ndarray) -> np.ndarray:
     return np.concatenate([np.zeros_like(sizes), sizes], axis=1)
@@ -40,7 +42,7 @@ def needed_boxes(sizes: np.ndarray, windows: np.ndarray, which: np.ndarray) -> n
     """For each image, the smallest box that serves all of its windows."""
     boxes, own_sizes = windows["box"].astype(np.int64), sizes[which]
     # A mirrored overhang may show any part of the image.
-    mirrored = (windows["reflects"] != 0) & _overhangs(boxes, own_sizes)
+    mirrored = (windows["reflects"] != 0) & overhangs(boxes, own_sizes)
     boxes[mirrored] = whole(own_sizes[mirrored])
     starts, ends = sizes - 1, np.ones_like(sizes)
     np.minimum.at(starts, which, boxes[:, :2].clip(0))
@@ -48,7 +50,7 @@ def needed_boxes(sizes: np.ndarray, windows: np.ndarray, which: np.ndarray) -> n
     return np.concatenate([starts, np.maximum(ends, starts + 1)], axis=1)
 
 
-def _overhangs(boxes: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+def overhangs(boxes: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     return np.asarray(((boxes[:, :2] < 0) | (boxes[:, 2:] > sizes)).any(axis=1))
 
 
@@ -68,8 +70,13 @@ class Source(ABC):
     ) -> torch.Tensor:
         """A channels-last uint8 batch that shows window i of the opened image `which[i]`."""
 
-    def release(self) -> None:  # noqa: B027
-        """Let go of the batch's buffers, once the device has finished with them."""
+    def settle(self) -> None:
+        """Let this thread alone sleep until its stream's work is done, and free what that read."""
+        if self.backend.device.type == "cuda":
+            done = torch.cuda.Event(blocking=True)
+            done.record()
+            with self.stopwatch("device"):
+                done.synchronize()
 
 
 class ArraySource(Source):
@@ -93,78 +100,3 @@ class ArraySource(Source):
         images = Images(addresses, opened.sizes.take(which, axis=0), pixels.shape[3], owner)
         with self.stopwatch("decode"):
             return gather(self.backend, images, windows, size)
-
-
-class FileSource(Source):
-    def __init__(
-        self,
-        backend: Backend,
-        data: BaseDataset,
-        store: ImageStore | None,
-        settings: Decoder,
-        batch_size: int,
-        threads: int,
-    ) -> None:
-        super().__init__(backend)
-        self._data, self._store = data, store
-        self._dali_resizes = settings.resize == "dali" and store is None
-        self._reader = Reader(batch_size, threads)
-        self._decoding = Decoding(self._reader, settings, batch_size, threads, backend.device)
-
-    def open(self, indices: np.ndarray) -> Opened:
-        with self.stopwatch("read"):
-            store = self._store
-            sizes = store.sizes(indices) if store else np.zeros((len(indices), 2), np.int64)
-            cached = sizes[:, 0] > 0
-            images, labels = self._data.fetch(indices, ~cached)
-            files = None if cached.all() else self._reader.read(indices[~cached], images)
-            if files:
-                sizes[~cached] = store.settings.shrunk(files.sizes) if store else files.sizes
-            return Opened(indices, sizes, labels, files, cached)
-
-    def crop(
-        self, opened: Opened, windows: np.ndarray, which: np.ndarray, size: tuple[int, int]
-    ) -> torch.Tensor:
-        one_each = self._dali_resizes and np.array_equal(which, np.arange(len(opened.sizes)))
-        if one_each and opened.files and not _overhangs(windows["box"], opened.sizes).any():
-            with self.stopwatch("decode"):
-                return self._decoding.windows(opened.files, windows, size)
-        images, corners = self.decode(opened, needed_boxes(opened.sizes, windows, which))
-        windows = windows.copy()
-        windows["box"] -= np.tile(corners[which], 2)
-        with self.stopwatch("decode"):
-            return gather(self.backend, images[which], windows, size)
-
-    def decode(self, opened: Opened, boxes: np.ndarray) -> tuple[Images, np.ndarray]:
-        """Read-only images that hold at least `boxes`, and where their corners lie in the whole."""
-        with self.stopwatch("decode"):
-            store, corners = self._store, np.zeros_like(opened.sizes)
-            images = Images(np.zeros(len(boxes), np.int64), opened.sizes, CHANNELS, None)
-            cached = np.asarray(opened.cached)
-            if store and cached.any():
-                kept, corners[cached] = store.get(opened.indices[cached], boxes[cached])
-                images = images.updated(cached, kept)
-            if opened.files:
-                fresh, corners[~cached] = self._decode(opened.files, boxes[~cached])
-                images = images.updated(~cached, fresh)
-            return images, corners
-
-    def _decode(self, files: Files, boxes: np.ndarray) -> tuple[Images, np.ndarray]:
-        if not (store := self._store):
-            return self._decoding.regions(files, boxes), boxes[:, :2]
-        sizes = store.settings.shrunk(files.sizes)
-        kept, large = store.reserve(files.indices, sizes), (sizes != files.sizes).any(axis=1)
-        boxes = np.where((kept | large)[:, None], whole(files.sizes), boxes)
-        images = self._decoding.regions(files, boxes)
-        if large.any():
-            small = Images.empty(self.backend, sizes[large], CHANNELS)
-            windows = windows_over(boxes[large, :2], files.sizes[large], small.sizes)
-            windows["filter"] = Filter.BICUBIC
-            gather_into(self.backend, images[large], windows, small)
-            images = images.updated(large, small)
-        if kept.any():
-            store.put(files.indices[kept], images[kept])
-        return images, boxes[:, :2]
-
-    def release(self) -> None:
-        self._decoding.in_use.clear()

@@ -10,7 +10,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
@@ -25,10 +25,12 @@ from dali_mix.errors import BadSamples
 from dali_mix.loading import skipping
 from dali_mix.loading.cache import Cache, ImageStore
 from dali_mix.loading.decoder import Decoder
+from dali_mix.loading.file_source import FileSource
 from dali_mix.loading.order import Step
-from dali_mix.loading.source import ArraySource, FileSource, Source
+from dali_mix.loading.source import ArraySource, Source
 from dali_mix.loading.stats import Stopwatch
 from dali_mix.runtime import backend_for
+from dali_mix.runtime.memory import trim_heaps
 from dali_mix.seeding import generator
 
 Task = Callable[[Any, Step, np.random.Generator], Any]
@@ -74,20 +76,12 @@ def _side_stream(device: torch.device) -> torch.cuda.Stream:
 def _beside_training(source: Source) -> Iterator[None]:
     """Run on the side stream, and then let this worker alone sleep until the work is done."""
     device = source.backend.device
-    try:
-        if device.type != "cuda":
-            yield
-            return
-        with torch.cuda.device(device), torch.cuda.stream(_side_stream(device)):
-            try:
-                yield
-            finally:
-                done = torch.cuda.Event(blocking=True)
-                done.record()
-                with source.stopwatch("device"):
-                    done.synchronize()
-    finally:
-        source.release()
+    with ExitStack() as stack:
+        if device.type == "cuda":
+            stack.enter_context(torch.cuda.device(device))
+            stack.enter_context(torch.cuda.stream(_side_stream(device)))
+        stack.callback(source.settle)
+        yield
 
 
 def _hand_over(batch: Any, stream: torch.cuda.Stream) -> None:
@@ -193,6 +187,8 @@ class Workers:
 
         try:
             submit(self.decoder.prefetch or 1)
+            if not isinstance(self._work.data, ImageArray):
+                trim_heaps()  # decoders leave holes the size of images in each thread's heap
             while waiting:
                 yield take()
         finally:

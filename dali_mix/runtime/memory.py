@@ -1,5 +1,6 @@
 """Large CPU tensors without the page faults, which cost more than the kernels that fill them."""
 
+import ctypes
 import math
 import weakref
 from collections import deque
@@ -13,6 +14,11 @@ _LARGE_BYTES = 1 << 22
 _CACHE_LINE = 64
 _MOST_KEPT, _MOST_KEPT_ALIKE = 16, 2  # more would keep every passing peak for good
 _HEADROOM, _MOST_WASTE = 1.125, 1.6  # ragged batches vary in size; untouched pages cost nothing
+
+
+def trim_heaps() -> None:
+    """Give the system the pages of the holes in malloc's heaps. It takes a few milliseconds."""
+    ctypes.CDLL(None).malloc_trim(0)
 
 
 def _give_back(pool: "weakref.ref[MemoryPool]", block: np.ndarray) -> None:
@@ -38,9 +44,8 @@ class MemoryPool:
                 if size <= len(block) <= size * _MOST_WASTE:
                     return block
                 self.free.append(block)
-        return np.empty(
-            int(size * _HEADROOM), np.uint8
-        )  # NumPy asks for huge pages; torch does not
+        # NumPy asks for huge pages; torch does not.
+        return np.empty(int(size * _HEADROOM), np.uint8)
 
     def empty(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
         size = math.prod(shape) * dtype.itemsize

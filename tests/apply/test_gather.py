@@ -6,8 +6,8 @@ import torch
 from PIL import Image
 
 from dali_mix.apply.copy import copy
-from dali_mix.apply.gather import gather
-from dali_mix.apply.images import Images
+from dali_mix.apply.gather import gather_into
+from dali_mix.apply.images import Images, empty_batch
 from dali_mix.methods.crops import windows_over
 from dali_mix.tables import Filter
 from tests.support import photograph, to_pixels
@@ -20,7 +20,9 @@ def gathered(backend, pixels, box, size, content=None, **fields):
     for name, value in fields.items():
         windows[name] = value
     contents = np.array([content]) if content else None
-    return to_pixels(gather(backend, Images.of(batch), windows, size, contents))[0]
+    result = empty_batch(backend, 1, batch.shape[1], size)
+    gather_into(backend, Images.of(batch), windows, Images.of(result), contents)
+    return to_pixels(result)[0]
 
 
 def resized(pixels, size, name):

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import dali_mix as dm
-from dali_mix.loading.source import FileSource
+from dali_mix.loading.file_source import FileSource
 from tests.loading.runs import RECIPE, array_loader, labels_in
 from tests.support import assert_same_batches, numbers_in, small_loader
 

@@ -1,0 +1,44 @@
+"""Cuts a batch into pieces that are decoded one after another.
+
+DALI's memory pools never shrink, so whole batches would make them grow with every batch that is
+larger than those before it, and to gigabytes with large photographs.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+
+_CPU_BYTES, _CPU_BYTES_PER_THREAD = 24 << 20, 8 << 20  # a piece costs about 1 ms of Python
+_CPU_IMAGES_PER_THREAD = 2
+_GPU_BYTES, _GPU_IMAGES = 256 << 20, 32
+
+
+@dataclass(frozen=True)
+class PieceLimit:
+    bytes: int
+    images: int
+    """A piece has this many whatever they take, so that no thread or engine stands idle."""
+
+    @classmethod
+    def of(cls, device: torch.device, threads: int) -> Self:
+        if device.type == "cuda":
+            return cls(_GPU_BYTES, _GPU_IMAGES)
+        images = 1 if threads == 1 else _CPU_IMAGES_PER_THREAD * threads
+        return cls(max(_CPU_BYTES, _CPU_BYTES_PER_THREAD * threads), images)
+
+    def split(self, lengths: np.ndarray) -> list[np.ndarray]:
+        """The places, in order, of each piece's images, given the bytes that each decodes to."""
+        if lengths.sum() <= self.bytes:
+            return [np.arange(len(lengths))]
+        # Threads wait for a piece's slowest image, so images of a size go together.
+        order = np.argsort(-lengths, kind="stable")
+        totals = np.concatenate([[0], np.cumsum(lengths[order])])
+        pieces, start = [], 0
+        while start < len(order):
+            fitting = int(np.searchsorted(totals, totals[start] + self.bytes, "right")) - 1
+            end = max(fitting, start + self.images)
+            pieces.append(np.sort(order[start:end]))
+            start = end
+        return pieces
