@@ -86,6 +86,7 @@ class Decoding:
             self._graphs[size] = Graph(partial(self._define, size), *self._graph_arguments)
         inputs["corners"] = boxes[:, :2].astype(np.int32, order="C")
         inputs["extents"] = (boxes[:, 2:] - boxes[:, :2]).astype(np.int32, order="C")
+        files = self._reader.unpack(files)
         for attempt in range(_MOST_SINGLE_MENDS + 2):
             self.in_use.append(files)
             try:

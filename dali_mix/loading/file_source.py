@@ -101,10 +101,9 @@ class FileSource(Source):
         batch = Piece(opened, boxes, np.arange(len(which)), which)
         if together or not opened.files:
             return [batch]
-        sizes, cached = boxes[:, 2:] - boxes[:, :2], np.asarray(opened.cached)
-        sizes[cached] = 0
-        if self._decodes_whole:
-            sizes[~cached] = opened.files.sizes
+        files, fresh = opened.files, ~np.asarray(opened.cached)
+        sizes, in_full = np.zeros_like(opened.sizes), files.compact | self._decodes_whole
+        sizes[fresh] = np.where(in_full[:, None], files.sizes, boxes[fresh, 2:] - boxes[fresh, :2])
         places = self._limit.split(byte_counts(sizes, CHANNELS))
         return [batch] if len(places) == 1 else [batch.at(each) for each in places]
 

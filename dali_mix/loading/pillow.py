@@ -27,6 +27,9 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_SIDEWAYS = {turn for orientation, turn in _TURNS.items() if orientation >= 5}
+# Their pixels take far more memory than their files, and their headers give the final size.
+_COMPACT = {"AVIF", "HEIF", "WEBP"}
 _limit_lock = threading.Lock()
 os.register_at_fork(
     before=_limit_lock.acquire,
@@ -70,35 +73,51 @@ def _our_pixel_limit() -> Iterator[None]:
             Image.MAX_IMAGE_PIXELS = theirs
 
 
-def _load(content: bytes) -> Image.Image:
+def _open(content: bytes, formats: list[str]) -> Image.Image:
     with _our_pixel_limit():
-        image = Image.open(io.BytesIO(content), formats=_formats())
-    with _limit_lock:
-        their_limit = Image.MAX_IMAGE_PIXELS or MOST_PIXELS
+        image = Image.open(io.BytesIO(content), formats=formats)
     if image.width * image.height > MOST_PIXELS:
         raise ValueError(
             f"its header claims {image.width}×{image.height} pixels, "
             f"past the limit of {MOST_PIXELS:,} pixels"
         )
+    return image
+
+
+def _load(content: bytes) -> Image.Image:
+    image = _open(content, _formats())
+    with _limit_lock:
+        their_limit = Image.MAX_IMAGE_PIXELS or MOST_PIXELS
     # Some formats check the limit again as they decode.
     with _our_pixel_limit() if image.width * image.height > their_limit else nullcontext():
         image.load()
     return image
 
 
-def _upright(image: Image.Image) -> Image.Image:
+def _turn(image: Image.Image) -> Image.Transpose | None:
     try:
-        turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+        return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     except Exception:  # damaged metadata does not make the pixels bad
-        return image
-    return image if turn is None else image.transpose(turn)
+        return None
+
+
+def size_if_compact(content: memoryview) -> tuple[int, int] | None:
+    """The upright (height, width) of a WebP, AVIF or HEIC image, without decoding it."""
+    if content[:4] != b"RIFF" and content[4:8] != b"ftyp":
+        return None
+    try:
+        image = _open(content.tobytes(), [name for name in _formats() if name in _COMPACT])
+    except Exception:  # `decode_carefully` gives the reason
+        return None
+    return image.size if _turn(image) in _SIDEWAYS else (image.height, image.width)
 
 
 def as_ppm(image: Image.Image) -> tuple[bytes, int, int]:
     """The upright image in a form that costs DALI next to nothing, and its height and width."""
     image.load()
     deep = image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PPM")
-    image = _upright(image)
+    if (turn := _turn(image)) is not None:
+        image = image.transpose(turn)
     if deep:  # which Pillow would clip
         levels = np.asarray(image).astype(np.uint32)
         image = Image.fromarray(((levels + 128) // 257).astype(np.uint8))

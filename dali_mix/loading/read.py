@@ -15,7 +15,7 @@ from dali_mix.data.base import Encoded
 from dali_mix.errors import BadSamples, reason_for
 from dali_mix.loading.graph import Graph, GraphError
 from dali_mix.loading.headers import HEAD_BYTES, size_if_plain, sizes_if_bare
-from dali_mix.loading.pillow import decode_carefully
+from dali_mix.loading.pillow import decode_carefully, size_if_compact
 
 _FAILED_SAMPLE = re.compile(r"Failed to decode sample #(\d+)")
 _log = logging.getLogger("dali_mix")
@@ -23,17 +23,19 @@ _log = logging.getLogger("dali_mix")
 
 @dataclass(frozen=True)
 class Files:
-    """Images that DALI can decode."""
+    """Images of known sizes, for DALI to decode."""
 
     indices: np.ndarray
     contents: Any
     """A DALI batch, or a list of its samples or of uint8 arrays."""
     sizes: np.ndarray
+    compact: np.ndarray
+    """Which of them `Reader.unpack` must decode first."""
 
     def at(self, places: np.ndarray) -> "Files":
         """The files at `places`. Their contents are not copied."""
         contents = [self.contents[place] for place in places.tolist()]
-        return Files(self.indices[places], contents, self.sizes[places])
+        return Files(self.indices[places], contents, self.sizes[places], self.compact[places])
 
 
 def _define(fn: Any, types: Any) -> tuple[Any, ...]:
@@ -58,11 +60,20 @@ class Reader:
         """Raises `BadSamples` for the images that cannot be loaded."""
         bad: dict[int, str] = {}
         contents, sizes = self._read_with_dali(images) or self._read_here(indices, images, bad)
+        compact = np.zeros(len(indices), bool)
         for place in np.flatnonzero(sizes[:, 0] == 0).tolist():
-            sizes[place] = size_if_plain(memoryview(contents[place])) or 0
-        files = Files(indices, contents, sizes)
+            content = memoryview(contents[place])
+            if size := size_if_plain(content):
+                sizes[place] = size
+            elif size := size_if_compact(content):
+                sizes[place], compact[place] = size, True
+        files = Files(indices, contents, sizes, compact)
         odd = np.flatnonzero(sizes[:, 0] == 0)
         return self._with_pillow(files, odd, bad) if len(odd) else files
+
+    def unpack(self, files: Files) -> Files:
+        """With the compact images decoded by Pillow. Raises `BadSamples` for those it fails on."""
+        return self._mend(files, np.flatnonzero(files.compact)) if files.compact.any() else files
 
     def decode_with_pillow(self, files: Files, error: GraphError, every: bool = False) -> Files:
         """After DALI's decoder failed: mend the image that `error` names, or else `every` one.
@@ -71,10 +82,7 @@ class Reader:
         """
         named = None if every else _FAILED_SAMPLE.search(str(error))
         places = np.arange(len(files.indices))
-        mended = self._with_pillow(files, places[places == int(named[1])] if named else places, {})
-        if (changed := (mended.sizes != files.sizes).any(axis=1)).any():
-            reason = "its header gives two different sizes"
-            raise BadSamples(dict.fromkeys(files.indices[changed].tolist(), reason))
+        mended = self._mend(files, places[places == int(named[1])] if named else places)
         if not named and not self._warned:
             self._warned = True
             _log.warning(
@@ -82,6 +90,14 @@ class Reader:
                 "slow, run `dali-mix doctor`. DALI said: %s",
                 str(error),
             )
+        return mended
+
+    def _mend(self, files: Files, places: np.ndarray) -> Files:
+        """As `_with_pillow`, once crops have been drawn for the sizes."""
+        mended = self._with_pillow(files, places, {})
+        if (changed := (mended.sizes != files.sizes).any(axis=1)).any():
+            reason = "its header gives two different sizes"
+            raise BadSamples(dict.fromkeys(files.indices[changed].tolist(), reason))
         return mended
 
     def _read_with_dali(self, images: Sequence[Any]) -> tuple[Any, np.ndarray] | None:
@@ -112,7 +128,9 @@ class Reader:
             raise BadSamples(dict(sorted(bad.items())))
         for place, (content, height, width) in zip(places, decoded, strict=True):
             contents[place], sizes[place] = np.frombuffer(content, np.uint8), (height, width)
-        return Files(files.indices, contents, sizes)
+        compact = files.compact.copy()
+        compact[places] = False
+        return Files(files.indices, contents, sizes, compact)
 
     def _each(
         self,

@@ -144,6 +144,7 @@ def good_files():
         "lossy.webp": saved(image, "WEBP"),
         "alpha.webp": saved(clear, "WEBP", lossless=True),
         "animated.webp": saved(image, "WEBP", save_all=True, append_images=[other]),
+        "xmp_sideways.webp": saved(image, "WEBP", xmp=xmp(6)),
         "plain.bmp": saved(image, "BMP"),
         "lzw.tiff": saved(image, "TIFF", compression="tiff_lzw"),
         "cmyk.tif": saved(image.convert("CMYK"), "TIFF"),
@@ -162,7 +163,7 @@ def bad_files():
     """Name to content, and a part of the reason for which it is refused."""
     image = picture(0, 64, 80)
     jpeg, png = saved(image), saved(image, "PNG")
-    thumbnailed = with_thumbnail(jpeg)
+    thumbnailed, webp = with_thumbnail(jpeg), saved(image, "WEBP", lossless=True)
     return {
         "empty.jpg": (b"", "empty"),
         "one_byte.jpg": (b"\xff", "not an image"),
@@ -176,6 +177,8 @@ def bad_files():
         "cut.png": (png[:-200], "truncated"),
         "cut.gif": (saved(image, "GIF")[:-200], "truncated"),
         "cut.webp": (saved(image, "WEBP")[:-50], ""),
+        "scrambled.webp": (webp[:30] + b"\xff" * 40 + webp[70:], "frame"),
+        "cut.avif": (saved(image, "AVIF", speed=10)[:-50], "(?i:truncated)"),
         "cut.bmp": (saved(image, "BMP")[:-200], "truncated"),
         "scrambled.png": (png[:41] + b"\xff" * 60 + png[101:], "data stream"),
         "no_tables.jpg": (jpeg[:20] + jpeg[jpeg.index(b"\xff\xc0") :], "data stream"),

@@ -59,7 +59,7 @@ def test_every_kind_of_file_equals_pillow(tmp_path, device, given_as, batch_size
 
 
 @pytest.mark.parametrize("resize", ["dali", "kernel"])
-@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF"])
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "AVIF", "TIFF"])
 def test_random_crops_of_turned_images_equal_those_of_upright_ones(tmp_path, device, kind, resize):
     turned = {
         f"{orientation}.{kind}": saved(picture(orientation, 70, 93), kind, exif=exif(orientation))

@@ -7,9 +7,10 @@ import pytest
 import torch
 
 import dali_mix as dm
+from dali_mix.loading import read
 from dali_mix.loading.decode import Decoding
 from dali_mix.loading.pieces import PieceLimit
-from tests.data.image_files import bad_files, good_files
+from tests.data.image_files import bad_files, good_files, picture, saved
 from tests.detection import painted
 from tests.loading.runs import RECIPE
 from tests.support import assert_same_batches, numbers_in, small_loader, write_numbered
@@ -119,6 +120,17 @@ def test_a_worker_holds_one_piece_at_a_time(photo_folder, limit, held):
     limit(100_000, 1)
     list(small_loader(photo_folder, 24, crop=dm.Resize(8)))
     assert max(held) <= 100_000 < sum(held) / 5
+
+
+@pytest.mark.parametrize("kind", ["WEBP", "AVIF"])
+def test_compact_formats_are_decoded_with_their_piece(limit, held, monkeypatch, kind):
+    runs_before, decode = [], read.decode_carefully
+    monkeypatch.setattr(
+        read, "decode_carefully", lambda file: runs_before.append(len(held)) or decode(file)
+    )
+    limit(2 * 40 * 40 * 3, 1)
+    list(small_loader([(saved(picture(0, 40, 40), kind), 0)] * 6, 6))
+    assert runs_before == [0, 0, 1, 1, 2, 2]
 
 
 def test_bad_files_in_later_pieces_are_named_and_replaced(tmp_path, limit):
