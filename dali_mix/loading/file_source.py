@@ -10,6 +10,7 @@ from dali_mix.apply.copy import copy
 from dali_mix.apply.gather import gather_into
 from dali_mix.apply.images import Images, byte_counts, empty_batch
 from dali_mix.data.base import BaseDataset
+from dali_mix.errors import BadSamples
 from dali_mix.loading.cache import ImageStore
 from dali_mix.loading.decode import CHANNELS, Decoding
 from dali_mix.loading.decoder import Decoder
@@ -114,10 +115,16 @@ class FileSource(Source):
         count = sum(len(piece.samples) for piece in pieces)
         batch = empty_batch(self.backend, count, CHANNELS, size)
         results = Images.of(batch)
+        bad: dict[int, str] = {}
         for number, piece in enumerate(pieces):
             if number:
                 self.settle()
-            write(piece, results[piece.samples])
+            try:
+                write(piece, results[piece.samples])
+            except BadSamples as failure:  # each new attempt at the batch decodes all of it again
+                bad |= failure.reasons
+        if bad:
+            raise BadSamples(dict(sorted(bad.items())))
         return batch
 
     def decode(self, piece: Piece) -> tuple[Images, np.ndarray]:

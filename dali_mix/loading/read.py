@@ -78,12 +78,16 @@ class Reader:
     def decode_with_pillow(self, files: Files, error: GraphError, every: bool = False) -> Files:
         """After DALI's decoder failed: mend the image that `error` names, or else `every` one.
 
-        Raises `BadSamples` for those that Pillow fails on too.
+        If that fails too, raises `BadSamples` for all of the files that Pillow fails on.
         """
         named = None if every else _FAILED_SAMPLE.search(str(error))
         places = np.arange(len(files.indices))
-        mended = self._mend(files, places[places == int(named[1])] if named else places)
-        if not named and not self._warned:
+        if named:
+            # DALI names only the first. If that one is bad, the others are found below, at once.
+            with suppress(BadSamples):
+                return self._mend(files, places[places == int(named[1])])
+        mended = self._mend(files, places)
+        if not self._warned:
             self._warned = True
             _log.warning(
                 "DALI failed on a batch that Pillow decodes, which is much slower. If loading is "

@@ -142,3 +142,15 @@ def test_bad_files_in_later_pieces_are_named_and_replaced(tmp_path, limit):
     ((images, labels),) = loader
     assert numbers_in(images) == labels.tolist()
     assert sorted(loader.skipped) == [data.describe(7), data.describe(18)]
+
+
+@pytest.mark.parametrize("train", [True, False])
+@pytest.mark.parametrize("images_in_a_piece", [4, 256])
+def test_many_undecodable_files_in_one_batch_are_not_most(limit, train, images_in_a_piece):
+    good, bad = saved(picture(0, 64, 80), "PNG"), bad_files()["scrambled.png"][0]
+    limit(1, images_in_a_piece)
+    data = [(good if number % 4 else bad, number) for number in range(256)]
+    loader = small_loader(data, 256, train=train, shuffle=False, on_error="skip")
+    ((_, labels),) = loader
+    assert (labels % 4).all()
+    assert len(loader.skipped) == 64
