@@ -35,6 +35,10 @@ def cases(base: Setup) -> Iterator[Case]:
     few = replace(base, batch_size=32 if base.gpu else 8, images=base.images // 40)
     few = replace(few, images=few.batch_size * max(few.steps, 2 * base.cores))
     yield Case("mix, 12-megapixel files", few, [LOADER, *PEERS], large, turns=_TURNS)
+    half = base.batch_size // 2  # which the peers' memory still allows
+    many = replace(base, batch_size=half, images=half * max(base.cores, 4))
+    rivals = [LOADER, DALI, TORCHVISION]
+    yield Case("mix, 12-megapixel files, larger batches", many, rivals, large, turns=_TURNS)
     if base.cores > 4:
         four = replace(base, cores=4, images=base_setup(base.device, 4).images // 2)
         yield Case("mix, 4 cores", four, [LOADER, *PEERS], turns=_TURNS)

@@ -12,7 +12,8 @@ import torch
 
 _LARGE_BYTES = 1 << 22
 _CACHE_LINE = 64
-_MOST_KEPT, _MOST_KEPT_ALIKE = 16, 2  # more would keep every passing peak for good
+# Two workers and their consumer each hold a batch. More would keep every passing peak for good.
+_MOST_KEPT, _MOST_KEPT_ALIKE = 16, 3
 _HEADROOM, _MOST_WASTE = 1.125, 1.6  # ragged batches vary in size; untouched pages cost nothing
 
 
