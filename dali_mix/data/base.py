@@ -1,8 +1,6 @@
 """What a loader needs of a data set."""
 
-import hashlib
 import os
-import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence, Set
 from functools import cached_property
@@ -11,6 +9,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 
 from dali_mix import checks
+from dali_mix.data.marks import Marks
 
 Encoded = str | bytes
 """An image file's path, or its content."""
@@ -92,7 +91,7 @@ class BaseDataset(ABC):
         return f"sample {index}"
 
     def identity(self) -> Sequence[Any]:
-        """Buffers that tell this data set from another, wherever its folder lies."""
+        """Buffers and `Glimpse`s that tell this data set from another, wherever its folder lies."""
         return [np.ascontiguousarray(self.labels)]
 
     def witnesses(self) -> list[int]:
@@ -101,9 +100,12 @@ class BaseDataset(ABC):
         return sorted({(2 * n + 1) * len(self) // (2 * count) for n in range(count)})
 
     @cached_property
+    def marks(self) -> Marks:
+        return Marks.of(len(self), self.identity())
+
+    @property
     def fingerprint(self) -> str:
-        sums = [len(self), *map(zlib.crc32, self.identity())]
-        return hashlib.sha256(repr(sums).encode()).hexdigest()[:16]
+        return self.marks.fingerprint
 
     def set_classes(self, classes: Classes) -> None:
         """From names in order, or from a `class_to_idx` whose numbers may repeat or have gaps."""

@@ -12,6 +12,7 @@ from tqdm import tqdm
 from dali_mix.data.base import UNLABELED, BaseDataset, Classes, Encoded
 from dali_mix.data.encoding import encode_labels, encode_one, plain
 from dali_mix.data.hugging_face import ArrowColumns, is_hugging_face
+from dali_mix.data.marks import Glimpse
 from dali_mix.data.paths import start_of
 from dali_mix.data.rows import Column, as_encoded, choose_column
 from dali_mix.errors import BadSamples, reason_for
@@ -177,6 +178,7 @@ class MapDataset(BaseDataset):
     def identity(self) -> Sequence[Any]:
         parts = list(super().identity()) if self.holds_labels else []
         for index in self.witnesses():
+            parts.append(seen := Glimpse())
             try:
                 image, label = (
                     (self._arrow.images([index])[0], None) if self._arrow else self._row(index)
@@ -184,9 +186,9 @@ class MapDataset(BaseDataset):
                 # Decoded pixels may have passed through a random transform.
                 if isinstance(image, str | bytes | bytearray | memoryview | os.PathLike | Mapping):
                     encoded = as_encoded(image)
-                    parts.append(start_of(encoded) if isinstance(encoded, str) else encoded)
+                    seen.append(start_of(encoded) if isinstance(encoded, str) else encoded)
             except OSError:
                 continue
             if self.classes and not self.holds_labels:
-                parts.append(np.array(encode_one(label, self.class_to_idx, len(self.classes))))
+                seen.append(np.array(encode_one(label, self.class_to_idx, len(self.classes))))
         return parts

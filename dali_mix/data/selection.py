@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from dali_mix.data.base import BaseDataset, Classes, Numbered, expand_labels
+from dali_mix.data.marks import Marks
 from dali_mix.data.rows import as_encoded
 from dali_mix.data.tying import Renumbering
 from dali_mix.errors import BadSamples
@@ -102,6 +103,12 @@ class Selection(BaseDataset):
         vague = len(self._parts) > 1 and where.startswith("sample ")
         return f"{where} of data set {number}" if vague else where
 
-    def identity(self) -> Sequence[Any]:
-        parts = " ".join(part.fingerprint for part in self._parts).encode()
-        return [parts, b"" if self._picks is None else self._picks]
+    @cached_property
+    def marks(self) -> Marks:
+        picks = b"" if self._picks is None else self._picks
+        fingerprints, outlines, glimpses = zip(*(part.marks for part in self._parts), strict=True)
+        fingerprint, outline = (
+            Marks.of(len(self), [" ".join(words).encode(), picks]).fingerprint
+            for words in (fingerprints, outlines)
+        )
+        return Marks(fingerprint, outline, " ".join(glimpses))

@@ -65,7 +65,7 @@ def misleading_name(class_to_idx: Mapping[str, int]) -> str | None:
 def relabeled(data: AnyDataset, class_to_idx: Mapping[str, int]) -> AnyDataset:
     """A copy that shares the images of a data set that holds its labels."""
     tied = copy.copy(data)
-    vars(tied).pop("fingerprint", None)
+    vars(tied).pop("marks", None)
     tied.set_classes(class_to_idx)
     tied.labels = Renumbering(data, tied.class_to_idx)(data.labels)
     return tied

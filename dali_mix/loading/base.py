@@ -18,7 +18,7 @@ from dali_mix.loading.machine import check_device, core_share, find_device
 from dali_mix.loading.order import Batching, ShardedOrder
 from dali_mix.loading.progress import Progress, from_state, to_state
 from dali_mix.loading.ranks import Ranks, can_confer, find_ranks, given_ranks
-from dali_mix.loading.sampler import SamplerOrder, epoch_of
+from dali_mix.loading.sampler import GivenEpoch, SamplerOrder, epoch_of
 from dali_mix.loading.skipping import SkippedImages
 from dali_mix.loading.stats import Stats
 from dali_mix.loading.workers import Place, Task, Work, Workers
@@ -114,6 +114,8 @@ class BaseLoader(Generic[BatchType]):
         self._workers: Workers | None = None
         self._progress, self._stats, self._skipped = Progress(), Stats(), SkippedImages(dataset)
         self._sampler_epoch, self._moves = epoch_of(sampler), 0
+        if self._sampler_epoch and not isinstance(self._sampler_epoch, GivenEpoch):
+            self._progress = Progress(max(self._sampler_epoch, 0))
         # The data's size is left out, so that ranks with different files get as far as an error.
         kind = f"batch_size {self.batch_size}" if sampler is None else "sampler"
         self._seed = Seed(seed, kind if train or self.shuffle else None)
@@ -198,7 +200,7 @@ class BaseLoader(Generic[BatchType]):
         if self._sampler is not None:
             return f"{where} of a sampler" if hasattr(self._sampler, "set_epoch") else None
         order = f"seed {seed}" if self.shuffle else "no shuffle"
-        data = f"data set {self.dataset.fingerprint} of {len(self.dataset)} samples"
+        data = f"data set {self.dataset.marks.outline} of {len(self.dataset)} samples"
         return f"{where}, {order}, {self._batching} and {data}"
 
     def _begin_epoch(self) -> Progress:

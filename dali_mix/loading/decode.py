@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from dali_mix.apply.images import Images
+from dali_mix.errors import BadSamples
 from dali_mix.loading.decoder import Decoder
 from dali_mix.loading.graph import Graph, GraphError, to_torch
 from dali_mix.loading.read import Files, Reader
@@ -46,6 +47,23 @@ def define_graph(
             antialias=True,
         )
     return (images,)
+
+
+def _confirmed(
+    suspects: BadSamples, graph: Graph, files: Files, inputs: dict[str, np.ndarray]
+) -> BadSamples:
+    """Those that DALI fails on too. Pillow is stricter, and a file must not fail by its company."""
+    if len(suspects.reasons) == 1:
+        return suspects
+    reasons = {}
+    for place, index in enumerate(files.indices.tolist()):
+        if index in suspects.reasons:
+            own = {name: values[place : place + 1] for name, values in inputs.items()}
+            try:
+                graph.run(contents=[files.contents[place]], **own)
+            except GraphError:
+                reasons[index] = suspects.reasons[index]
+    return BadSamples(reasons) if reasons else suspects
 
 
 class Decoding:
@@ -95,6 +113,10 @@ class Decoding:
             except GraphError as error:
                 if attempt > _MOST_SINGLE_MENDS:
                     raise
-                files = self._reader.decode_with_pillow(files, error, attempt == _MOST_SINGLE_MENDS)
+                every = attempt == _MOST_SINGLE_MENDS
+                try:
+                    files = self._reader.decode_with_pillow(files, error, every)
+                except BadSamples as suspects:
+                    raise _confirmed(suspects, self._graphs[size], files, inputs) from None
         self.in_use.append(batch)
         return batch

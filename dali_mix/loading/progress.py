@@ -6,6 +6,7 @@ from typing import Any
 
 from dali_mix import checks
 from dali_mix.data.base import BaseDataset
+from dali_mix.data.marks import Marks
 from dali_mix.loading.order import Step
 from dali_mix.state import check_seal, seal
 
@@ -57,7 +58,7 @@ def to_state(seed: int, progress: Progress, data: BaseDataset) -> dict[str, Any]
         position=progress.position,
         finished=progress.finished,
         samples=len(data),
-        fingerprint=data.fingerprint,
+        **data.marks._asdict(),
     )
 
 
@@ -65,7 +66,8 @@ def from_state(state: Mapping[str, Any], data: BaseDataset) -> tuple[int, Progre
     """The seed and the progress."""
     numbers = ("seed", "epoch", "position")
     check_seal(state, _STATE_KIND, (*numbers, "finished", "samples", "fingerprint"))
-    if state["fingerprint"] != data.fingerprint:
+    # The other marks are optional in version 1.
+    if not data.marks.agree_with(Marks(*(str(state.get(key, "")) for key in Marks._fields))):
         raise ValueError(
             f"expected a state from this data set ({len(data)} samples, fingerprint "
             f"{data.fingerprint}), got one from another ({state['samples']} samples, "

@@ -161,3 +161,13 @@ def test_a_file_cut_anywhere_is_bad_under_any_crop_unless_pillow_opens_it(tmp_pa
     loader = small_loader(data, 32, train=False, crop=crop, on_error="skip")
     list(loader)
     assert set(loader.skipped) == set(map(data.describe, expected))
+
+
+def test_a_damaged_file_that_loads_alone_loads_beside_a_bad_one(monkeypatch):
+    damaged, decode = saved(picture(5)), read.decode_carefully
+    monkeypatch.setattr(  # Pillow refuses some damage that DALI passes over
+        read, "decode_carefully", lambda file: decode(b"" if file == damaged else file)
+    )
+    samples = [(damaged, 0), (BAD["scrambled.png"][0], 1), (saved(picture()), 2)]
+    ((_, labels),) = small_loader(samples, train=False, on_error="skip")
+    assert labels.tolist() == [0, 2]

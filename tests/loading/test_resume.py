@@ -208,3 +208,41 @@ def test_the_samplers_set_epoch_undoes_a_look(numbered_folder):
     sampler.set_epoch(0)
     assert_same_batches([next(iter(loader))], [first])
     assert loader.epoch == 0
+
+
+@pytest.mark.parametrize("form", ["list", "pairs", "failing pairs", "subset"])
+@pytest.mark.parametrize("gone_when", ["saving", "loading"])
+def test_a_file_that_cannot_be_read_does_not_make_it_other_data(tmp_path, form, gone_when):
+    paths = sorted(write_numbered(tmp_path, 8).glob("*/*"))
+
+    class Reading(list):
+        classes = tuple("01234567")
+
+        def __getitem__(self, index):
+            return paths[index].read_bytes(), index
+
+    def loader():
+        listed = dm.ImageList(paths, range(8))
+        forms = {
+            "list": listed,
+            "pairs": [(path, number) for number, path in enumerate(paths)],
+            "failing pairs": Reading(paths),
+            "subset": data.Subset(listed, range(8)),
+        }
+        return small_loader(forms[form], on_error="skip", seed=3)
+
+    for path in paths:
+        content, whole = path.read_bytes(), loader()
+        state = whole.state_dict()
+        path.unlink()
+        lacking = loader()
+        if gone_when == "saving":
+            whole.load_state_dict(lacking.state_dict())
+        else:
+            lacking.load_state_dict(state)
+        assert lacking.dataset.marks.outline == whole.dataset.marks.outline  # what ranks compare
+        path.write_bytes(content)
+    for path in paths:
+        path.write_bytes(path.read_bytes().replace(b"IHDR", b"ihdr"))
+    with pytest.raises(ValueError, match="from another"):
+        loader().load_state_dict(state)

@@ -149,3 +149,12 @@ def test_a_used_up_iterator_is_not_taken_for_an_empty_epoch():
     assert labels_in(loader) == list(range(8))
     with pytest.raises(ValueError, match="used up"):
         list(loader)
+
+
+def test_a_sampler_keeps_the_epoch_that_it_had_before_the_loader():
+    sampler = data.DistributedSampler(range(24), 1, 0)
+    for epoch in (5, 6):
+        sampler.set_epoch(epoch)
+        expected = list(sampler)
+        assert labels_in(array_loader(24, sampler=sampler)) == expected
+    assert array_loader(24, sampler=sampler).epoch == 0  # that 6 is another loader's
