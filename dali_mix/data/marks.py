@@ -5,6 +5,8 @@ import zlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+_UNREAD = "-"
+
 
 class Glimpse(list[Any]):
     """The buffers read from one sample. They are missing or empty if it could not be read."""
@@ -12,6 +14,13 @@ class Glimpse(list[Any]):
 
 def digest(values: object) -> str:
     return hashlib.sha256(repr(values).encode()).hexdigest()[:16]
+
+
+def alike(ours: str, theirs: str) -> bool:
+    """Whether the words are the same, but for glimpses that one side could not read."""
+    first, second = ours.split(), theirs.split()
+    pairs = zip(first, second, strict=True)
+    return len(first) == len(second) and all(a == b or _UNREAD in (a, b) for a, b in pairs)
 
 
 class Marks(NamedTuple):
@@ -29,15 +38,18 @@ class Marks(NamedTuple):
         for part in identity:
             if isinstance(part, Glimpse):
                 sums = list(map(zlib.crc32, part))
-                glimpses.append(digest(sums) if sums and all(sums) else "-")
+                glimpses.append(digest(sums) if sums and all(sums) else _UNREAD)
             else:
                 sums = [zlib.crc32(part)]
                 outline += sums
             everything += sums
         return cls(digest(everything), digest(outline), " ".join(glimpses))
 
+    @property
+    def words(self) -> str:
+        """To compare with `alike`."""
+        return f"{self.outline} {self.glimpses}".strip()
+
     def agree_with(self, other: "Marks") -> bool:
         """Whether nothing differs, but for samples that one side could not read."""
-        pairs = zip(self.glimpses.split(), other.glimpses.split(), strict=False)
-        alike = all(ours == theirs or "-" in (ours, theirs) for ours, theirs in pairs)
-        return self.fingerprint == other.fingerprint or (self.outline == other.outline and alike)
+        return self.fingerprint == other.fingerprint or alike(self.words, other.words)

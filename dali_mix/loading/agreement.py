@@ -15,6 +15,7 @@ from functools import cache
 import torch.distributed as dist
 
 from dali_mix import seeding
+from dali_mix.data.marks import alike
 from dali_mix.loading.ranks import Ranks, can_confer
 
 _SECONDS_BEFORE_WARNING = 30.0
@@ -111,7 +112,9 @@ def check_agreement(ranks: Ranks, description: str) -> None:
         if not store.check(keys):
             continue
         entries = [value.decode().split(" ", 1) for value in store.multi_get(keys)]
-        objections = [f"objection/{writer}" for writer, text in entries if text != description]
+        objections = [
+            f"objection/{writer}" for writer, text in entries if not alike(text, description)
+        ]
         if not objections:
             return
         store.multi_set(objections, [own] * len(objections))  # type: ignore[attr-defined]

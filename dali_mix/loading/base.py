@@ -200,7 +200,7 @@ class BaseLoader(Generic[BatchType]):
         if self._sampler is not None:
             return f"{where} of a sampler" if hasattr(self._sampler, "set_epoch") else None
         order = f"seed {seed}" if self.shuffle else "no shuffle"
-        data = f"data set {self.dataset.marks.outline} of {len(self.dataset)} samples"
+        data = f"data set {self.dataset.marks.words} of {len(self.dataset)} samples"
         return f"{where}, {order}, {self._batching} and {data}"
 
     def _begin_epoch(self) -> Progress:

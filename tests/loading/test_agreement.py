@@ -8,8 +8,10 @@ from datetime import timedelta
 import pytest
 import torch.distributed as dist
 
-from dali_mix.loading import agreement
+from dali_mix.loading import agreement, base
+from dali_mix.loading.progress import Progress
 from dali_mix.loading.ranks import Ranks
+from tests.support import small_loader
 
 
 @pytest.fixture
@@ -64,3 +66,15 @@ def test_a_long_wait_is_reported_once_before_it_times_out(store, monkeypatch, ca
     with pytest.raises(RuntimeError, match=r"waited 0\.3 s"):
         agreement.check_agreement(Ranks(0, 2), "epoch 0")
     assert caplog.text.count("still waiting for the other ranks") == 1
+
+
+@pytest.mark.parametrize("difference", ["order", "unreadable file"])
+def test_ranks_notice_other_samples_but_not_a_failed_read(
+    store, monkeypatch, numbered_folder, difference
+):
+    monkeypatch.setattr(base, "can_confer", lambda ranks: True)
+    pairs = [(path, 0) for path in sorted(numbered_folder.glob("*/*"))[:4]]
+    others = pairs[::-1] if difference == "order" else [(numbered_folder / "gone", 0), *pairs[1:]]
+    descriptions = [small_loader(data)._describe(0, Progress()) for data in (pairs, others)]
+    errors = confer(store, descriptions)
+    assert ["ranks disagree" in str(error) for error in errors] == [difference == "order"] * 2

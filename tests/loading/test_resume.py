@@ -240,7 +240,7 @@ def test_a_file_that_cannot_be_read_does_not_make_it_other_data(tmp_path, form, 
             whole.load_state_dict(lacking.state_dict())
         else:
             lacking.load_state_dict(state)
-        assert lacking.dataset.marks.outline == whole.dataset.marks.outline  # what ranks compare
+        assert lacking.dataset.marks.outline == whole.dataset.marks.outline
         path.write_bytes(content)
     for path in paths:
         path.write_bytes(path.read_bytes().replace(b"IHDR", b"ihdr"))
