@@ -8,7 +8,7 @@ from dali_mix.apply.images import Images
 from dali_mix.apply.pixel_ops import run_ops
 from dali_mix.detection.scene import Change, Reframe, Stage
 from dali_mix.loading.file_source import FileSource, Piece
-from dali_mix.loading.source import Opened, needed_boxes, whole
+from dali_mix.loading.source import Opened, needed_boxes, seen_from, whole
 from dali_mix.methods.crops import windows_over
 from dali_mix.runtime import Backend
 from dali_mix.tables import OpCode
@@ -31,8 +31,7 @@ def _windows(stage: Reframe, parts: np.ndarray) -> np.ndarray:
 def _needed_before(stage: Stage, parts: np.ndarray) -> np.ndarray:
     if isinstance(stage, Reframe):
         return needed_boxes(stage.sizes, _windows(stage, parts), np.arange(len(parts)))
-    codes = stage.ops["code"]
-    everything = _READS_OTHERS[codes].any(axis=1, keepdims=True) | (codes == OpCode.PAIR).any()
+    everything = _READS_OTHERS[stage.ops["code"]].any(axis=1, keepdims=True) | stage.pairs
     return np.where(everything, whole(stage.sizes), parts)
 
 
@@ -48,9 +47,8 @@ def _reframe(
             f"expected a canvas of at most {MOST_CANVAS_PIXELS:,} pixels, got {largest:,}: list "
             f"Expand after the methods that change pixels, so that its canvas is never built"
         )
-    windows["box"] -= np.tile(corners[which], 2)
     results = Images.empty(backend, sizes, images.channels)
-    gather_into(backend, images[which], windows, results)
+    gather_into(backend, images[which], seen_from(corners[which], windows), results)
     return images.updated(which, results), np.where(which[:, None], parts[:, :2], corners)
 
 
@@ -66,7 +64,7 @@ def _change(
         np.where(local[..., None], boxes.clip(low, high), boxes) - np.tile(corners, 2)[:, None]
     )
     # A pairing finds its partner by number, so it needs all the images in the launch.
-    which = codes.any(axis=1) | (codes == OpCode.PAIR).any()
+    which = np.asarray(codes.any(axis=1) | stage.pairs)
     results = Images.empty(backend, images.sizes[which], images.channels)
     run_ops(backend, images[which], ops[which], results)
     return images.updated(which, results)
@@ -93,7 +91,7 @@ def render(
 
     regions = windows.copy()
     regions["box"] = needs[0]
-    pairs = any((s.ops["code"] == OpCode.PAIR).any() for s in stages if isinstance(s, Change))
+    pairs = any(stage.pairs for stage in stages if isinstance(stage, Change))
     pieces = source.split(opened, needed_boxes(opened.sizes, regions, which), which, pairs)
 
     def render_piece(piece: Piece, results: Images) -> None:
@@ -104,8 +102,7 @@ def render(
                 images, corners = _reframe(backend, own, images, corners, parts[samples])
             else:
                 images = _change(backend, own, images, corners, parts[samples])
-        moved = windows[samples]
-        moved["box"] -= np.tile(corners, 2)
+        moved = seen_from(corners, windows[samples])
         with source.stopwatch("decode"):
             gather_into(backend, images, moved, results, content_sizes[samples])
 

@@ -9,6 +9,7 @@ import numpy as np
 from dali_mix.detection.boxes import Boxes
 from dali_mix.loading.source import whole
 from dali_mix.methods.base import Batch, Method, side_by_side
+from dali_mix.tables import OpCode
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,11 @@ class Change:
 
     sizes: np.ndarray
     ops: np.ndarray
+
+    @property
+    def pairs(self) -> bool:
+        """Whether an op reads another image of the batch."""
+        return bool((self.ops["code"] == OpCode.PAIR).any())
 
     def at(self, samples: np.ndarray) -> "Change":
         return Change(self.sizes[samples], self.ops[samples])

@@ -16,7 +16,7 @@ from dali_mix.loading.decode import CHANNELS, Decoding
 from dali_mix.loading.decoder import Decoder
 from dali_mix.loading.pieces import PieceLimit
 from dali_mix.loading.read import Files, Reader
-from dali_mix.loading.source import Opened, Source, needed_boxes, overhangs, whole
+from dali_mix.loading.source import Opened, Source, needed_boxes, overhangs, seen_from, whole
 from dali_mix.methods.crops import windows_over
 from dali_mix.runtime import Backend
 from dali_mix.tables import Filter
@@ -26,18 +26,25 @@ from dali_mix.tables import Filter
 class Piece:
     """Some of a batch's opened images, with the part of each that is needed."""
 
-    opened: Opened
+    indices: np.ndarray
+    cached: np.ndarray
+    files: Files | None
+    """Of those that are not cached."""
     boxes: np.ndarray
     samples: np.ndarray
     """The places in the batch that show these images."""
     which: np.ndarray
-    """For each of those places, its image in `opened`."""
+    """For each of those places, its image in the piece."""
 
     def at(self, places: np.ndarray) -> "Piece":
         """The piece with the images at these ascending `places`."""
         shown = np.isin(self.which, places)
         which = np.searchsorted(places, self.which[shown])
-        return Piece(self.opened.at(places), self.boxes[places], self.samples[shown], which)
+        cached = self.cached[places]
+        in_files = (np.cumsum(~self.cached) - 1)[places[~cached]]
+        files = self.files.at(in_files) if self.files and len(in_files) else None
+        indices, boxes = self.indices[places], self.boxes[places]
+        return Piece(indices, cached, files, boxes, self.samples[shown], which)
 
 
 class FileSource(Source):
@@ -72,13 +79,14 @@ class FileSource(Source):
     def crop(
         self, opened: Opened, windows: np.ndarray, which: np.ndarray, size: tuple[int, int]
     ) -> torch.Tensor:
-        pieces = self.split(opened, needed_boxes(opened.sizes, windows, which), which)
         one_each = self._dali_resizes and np.array_equal(which, np.arange(len(opened.sizes)))
         by_dali = one_each and not overhangs(windows["box"], opened.sizes).any()
+        boxes = windows["box"] if by_dali else needed_boxes(opened.sizes, windows, which)
+        pieces = self.split(opened, boxes, which)
 
         def resized_by_dali(piece: Piece) -> torch.Tensor:
-            assert piece.opened.files  # DALI resizes only where there is no cache
-            return self._decoding.windows(piece.opened.files, windows[piece.samples], size)
+            assert piece.files  # DALI resizes only where there is no cache
+            return self._decoding.windows(piece.files, windows[piece.samples], size)
 
         def copy_piece(piece: Piece, results: Images) -> None:
             resized = Images.of(resized_by_dali(piece))
@@ -86,9 +94,7 @@ class FileSource(Source):
 
         def gather_piece(piece: Piece, results: Images) -> None:
             images, corners = self.decode(piece)
-            moved = windows[piece.samples]
-            moved["box"] -= np.tile(corners, 2)
-            gather_into(self.backend, images, moved, results)
+            gather_into(self.backend, images, seen_from(corners, windows[piece.samples]), results)
 
         with self.stopwatch("decode"):
             if by_dali and len(pieces) == 1:
@@ -99,10 +105,11 @@ class FileSource(Source):
         self, opened: Opened, boxes: np.ndarray, which: np.ndarray, together: bool = False
     ) -> list[Piece]:
         """The pieces of a batch whose sample i shows the box of the opened image `which[i]`."""
-        batch = Piece(opened, boxes, np.arange(len(which)), which)
-        if together or not opened.files:
+        files, cached = opened.files, np.asarray(opened.cached)
+        batch = Piece(opened.indices, cached, files, boxes, np.arange(len(which)), which)
+        if together or not files:
             return [batch]
-        files, fresh = opened.files, ~np.asarray(opened.cached)
+        fresh = ~cached
         sizes, in_full = np.zeros_like(opened.sizes), files.compact | self._decodes_whole
         sizes[fresh] = np.where(in_full[:, None], files.sizes, boxes[fresh, 2:] - boxes[fresh, :2])
         places = self._limit.split(byte_counts(sizes, CHANNELS))
@@ -130,15 +137,14 @@ class FileSource(Source):
     def decode(self, piece: Piece) -> tuple[Images, np.ndarray]:
         """For each sample, a read-only image that holds its box, and its corner in the whole."""
         with self.stopwatch("decode"):
-            opened, boxes = piece.opened, piece.boxes
-            store, corners = self._store, np.zeros_like(opened.sizes)
-            images = Images(np.zeros(len(boxes), np.int64), opened.sizes, CHANNELS, None)
-            cached = np.asarray(opened.cached)
+            store, cached, boxes = self._store, piece.cached, piece.boxes
+            corners, sizes = np.zeros((2, len(boxes), 2), np.int64)
+            images = Images(np.zeros(len(boxes), np.int64), sizes, CHANNELS, None)
             if store and cached.any():
-                kept, corners[cached] = store.get(opened.indices[cached], boxes[cached])
+                kept, corners[cached] = store.get(piece.indices[cached], boxes[cached])
                 images = images.updated(cached, kept)
-            if opened.files:
-                fresh, corners[~cached] = self._decode(opened.files, boxes[~cached])
+            if piece.files:
+                fresh, corners[~cached] = self._decode(piece.files, boxes[~cached])
                 images = images.updated(~cached, fresh)
             return images[piece.which], corners[piece.which]
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,7 @@ class Files:
     """A DALI batch, or a list of its samples or of uint8 arrays."""
     sizes: np.ndarray
     compact: np.ndarray
-    """Which of them `Reader.unpack` must decode first."""
+    """Which were read in a format that `Reader.unpack` must decode for DALI."""
 
     def at(self, places: np.ndarray) -> "Files":
         """The files at `places`. Their contents are not copied."""
@@ -132,9 +132,7 @@ class Reader:
             raise BadSamples(dict(sorted(bad.items())))
         for place, (content, height, width) in zip(places, decoded, strict=True):
             contents[place], sizes[place] = np.frombuffer(content, np.uint8), (height, width)
-        compact = files.compact.copy()
-        compact[places] = False
-        return Files(files.indices, contents, sizes, compact)
+        return replace(files, contents=contents, sizes=sizes)
 
     def _each(
         self,

@@ -25,14 +25,6 @@ class Opened:
     cached: np.ndarray | None = None
     """Which samples the cache holds, and `files` therefore lacks."""
 
-    def at(self, places: np.ndarray) -> "Opened":
-        """The samples at these ascending `places`, of a batch that has files."""
-        cached = np.asarray(self.cached)
-        in_files = (np.cumsum(~cached) - 1)[places[~cached[places]]]
-        files = self.files.at(in_files) if self.files and len(in_files) else None
-        indices, sizes, labels = self.indices[places], self.sizes[places], self.labels[places]
-        return Opened(indices, sizes, labels, files, cached[places])
-
 
 def whole(sizes: np.ndarray) -> np.ndarray:
     return np.concatenate([np.zeros_like(sizes), sizes], axis=1)
@@ -48,6 +40,13 @@ def needed_boxes(sizes: np.ndarray, windows: np.ndarray, which: np.ndarray) -> n
     np.minimum.at(starts, which, boxes[:, :2].clip(0))
     np.maximum.at(ends, which, np.minimum(boxes[:, 2:], own_sizes))
     return np.concatenate([starts, np.maximum(ends, starts + 1)], axis=1)
+
+
+def seen_from(corners: np.ndarray, windows: np.ndarray) -> np.ndarray:
+    """The same windows, on the parts of their images that start at `corners`."""
+    moved = windows.copy()
+    moved["box"] -= np.tile(corners, 2)
+    return moved
 
 
 def overhangs(boxes: np.ndarray, sizes: np.ndarray) -> np.ndarray:
