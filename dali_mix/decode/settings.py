@@ -22,22 +22,59 @@ def jpeg_engines(device: torch.device) -> int:
 
 @dataclass(frozen=True)
 class Decoder:
-    """Tuning for `Loader(decoder=...)`. What is left as None suits the GPU and cores at hand.
+    """Tuning for `Loader(decoder=...)`.
 
-    A GPU's decoder is tried once against Pillow. Defaults avoid what fails that trial, and
-    asking for it is an error.
+    Defaults follow from the GPU's model and the thread count, never from timing, so a seed gives
+    the same pixels again on the same hardware and settings. The order, the random draws and the
+    targets are the same everywhere. The GPU's defaults are reasoned, not measured; the benchmark's
+    `sweep` suite finds the best values for a machine.
+
+    **The decoder's trial.** A GPU's decoder can crash or give wrong pixels silently, above all on
+    regions of images with an EXIF orientation. So the first loader on a machine decodes 27
+    generated files in a subprocess, which takes some seconds, and compares them with Pillow's
+    pixels. If regions, DALI's resize or the JPEG engines fail, the defaults avoid them with a
+    warning, and a setting that asks for them raises `RuntimeError`. If whole images fail, the
+    loader raises it.
+
+    One rank runs the trial and the others wait. The result holds for that GPU model, driver,
+    libraries and channel count. It is kept in `$DALI_MIX_CACHE/decoder-*.json` or, if that is
+    read-only, in `dali_mix-<uid>` among the temporary files; `dali-mix doctor` renews it. A trial
+    that times out, is killed, finds the GPU full or in exclusive mode, or meets an error that does
+    not recur is repeated in the next run. Until then the loader avoids what is untried, and tries
+    what it must use in its own process. In exclusive mode, run `dali-mix doctor` before training.
+
+    **Memory.** Host memory stays flat over epochs. GPU memory is bounded in the same way, but has
+    not been measured. Besides its cache, a loader holds:
+
+    | what | how much |
+    |---|---|
+    | finished batches | `prefetch`, and up to three that are in use on a GPU or free on the CPU |
+    | encoded files | one batch for each pipeline |
+    | decoded pixels | one piece of a batch for each pipeline |
+    | nvJPEG's buffers | 16 MiB on the GPU and 16 MiB pinned for each thread and each pipeline |
+
+    By DALI's default paddings, nvJPEG's buffers thus start at 288 MiB of each kind at most, or 96
+    MiB with `threads=4`; they grow to fit the largest JPEG. A piece is 256 MiB on a GPU, and on the
+    CPU 24 MiB, or 8 MiB for each of the pipeline's threads. Large images stretch it to 32 images on
+    a GPU, and two for each of several CPU threads. What Pillow decodes is part of its piece, unless
+    it has at most 65,536 pixels. DALI keeps its peak memory until the process ends. Running out
+    raises `torch.OutOfMemoryError` on a GPU and `MemoryError` on the CPU, and is never a bad file.
 
     Args:
-        pipelines: DALI pipelines in flight. They share the loader's threads.
-        prefetch: batches prepared ahead of the training loop.
+        pipelines: DALI pipelines in flight, which share the threads. By default 2, and on the CPU
+            up to 4 from 12 threads on.
+        prefetch: batches prepared ahead of the training loop. By default `pipelines + 1`.
         hardware_share: the share of each batch for the GPU's JPEG engines; CUDA decodes the rest.
-        regions: decode only the part of each image that the crop needs. A GPU does so in training.
-        resize: with DALI's operator ("dali") or with the gather kernel ("kernel"). Padding,
-            repeats, views and the cache always use the kernel.
+            By default `engines / (engines + 0.4 * threads)`, with 5 engines on an A100 and 7 on
+            Hopper and Blackwell data-centre GPUs.
+        regions: decode only the part of each image that the crop needs. It is on, except for
+            evaluation on a GPU.
+        resize: with DALI's operator ("dali", the default on a GPU) or with the gather kernel
+            ("kernel"). Padding, repeats, views and the cache always use the kernel.
         smooth_chroma: upsample chroma on the GPU as Pillow does. It is on for evaluation.
         preallocate: the (height, width) for which the hardware decoder takes memory at once.
-        threads: how many threads decode, over all pipelines. By default as many as the loader
-            has, but at most 16 on a GPU, where each holds GPU and pinned memory.
+        threads: how many threads decode, over all pipelines. By default the loader's
+            `num_threads`, but at most 16 on a GPU. Reading and Pillow always have them all.
     """
 
     pipelines: int | None = None
