@@ -11,7 +11,8 @@ from dali_mix.core.output_format import IMAGENET_MEAN, IMAGENET_STD, Format, Per
 from dali_mix.data.adapt import Data, as_dataset
 from dali_mix.data.base import BaseDataset
 from dali_mix.detection.data import DetectionDataset
-from dali_mix.engine.base_loader import BaseLoader, LoaderOptions
+from dali_mix.engine.base_loader import BaseLoader
+from dali_mix.engine.options import LoaderOptions
 from dali_mix.methods.crops import EVALUATION_CROP_PCT, CenterCrop, Crop, RandomResizedCrop
 from dali_mix.methods.planner import Methods, Planner, as_list
 from dali_mix.methods.view import MAX_COUNT, View, ViewPlan
@@ -136,7 +137,10 @@ class Loader(BaseLoader[BaseDataset, tuple[Any, ...]]):
         multi_label: label rows need not sum to 1, and smoothing pulls them toward ½.
         targets: "auto" gives float32 (B, K) rows where labels are mixed, smoothed or rows
             already, and otherwise int64 (B,). "pair" gives `(y_a, y_b, lam)`. A data set with
-            `values=` gives those, as float32 (B,) or (B, D).
+            `values=` gives those, as float32 (B,) or (B, D), blended by a mix. In a pair, `lam` is
+            a scalar tensor for a mix with `mode="batch"`, and otherwise (B,). `SamplePairing`
+            leaves labels unmixed. With `views`, `AugMix(jsd=True)` or `Splits` there are still B
+            targets.
         options: see `BaseLoader`.
     """
 

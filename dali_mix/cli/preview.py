@@ -21,7 +21,8 @@ from dali_mix.core.files import write_atomically
 from dali_mix.core.output_format import IMAGENET_MEAN, IMAGENET_STD
 from dali_mix.data.base import BaseDataset
 from dali_mix.detection import DetectionDataset, DetectionLoader
-from dali_mix.engine.base_loader import BaseLoader, LoaderOptions
+from dali_mix.engine.base_loader import BaseLoader
+from dali_mix.engine.options import LoaderOptions
 from dali_mix.errors import printable
 from dali_mix.methods.crops import Crop
 from dali_mix.segmentation.data import SegmentationDataset

@@ -15,7 +15,8 @@ from dali_mix.detection.instance_masks import MaskFormat
 from dali_mix.detection.keypoint_targets import unknown_pairs_error
 from dali_mix.detection.results import IoUType, coco_results
 from dali_mix.detection.targets import BoxTargets, Target
-from dali_mix.engine.base_loader import BaseLoader, LoaderOptions
+from dali_mix.engine.base_loader import BaseLoader
+from dali_mix.engine.options import LoaderOptions
 from dali_mix.methods.color import VerticalFlip
 from dali_mix.methods.crops import MAX_SIDE
 from dali_mix.methods.filters import Interpolation, check_interpolation

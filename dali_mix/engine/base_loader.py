@@ -7,9 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 from types import SimpleNamespace
-from typing import Any, ClassVar, Generic, Literal, Never, Protocol, Self, TypedDict, TypeVar, cast
+from typing import Any, ClassVar, Generic, Literal, Never, Self, TypeVar, cast
 
 import torch
 
@@ -22,66 +21,35 @@ from dali_mix.engine.epoch import Run, run_epoch
 from dali_mix.engine.gathering import gather
 from dali_mix.engine.job import Job
 from dali_mix.engine.misuse import NotADataLoader, refuse_accelerate
+from dali_mix.engine.options import LoaderOptions, Preset, Sizes, checked_fields, checked_sizes
+from dali_mix.engine.ordering import describe_epoch, order_for
 from dali_mix.engine.skipping import SkippedImages, leave_out, refill
 from dali_mix.engine.stats import Stats
 from dali_mix.engine.workers import Place, Work, Workers
-from dali_mix.methods.crops import MAX_SIDE
 from dali_mix.order.agreement import EpochCheck, Seed
 from dali_mix.order.cursor import Cursor, Progress, from_state, to_state
-from dali_mix.order.machine import check_device, core_share, find_device, ranks_sharing_shards
-from dali_mix.order.ranks import Ranks, find_ranks, given_ranks, has_process_group
-from dali_mix.order.sampler import SamplerEpoch, SamplerOrder, likely_steps
-from dali_mix.order.steps import Batching, Order, ShardedOrder, Step
-from dali_mix.order.windows import WindowedOrder
+from dali_mix.order.machine import check_device, core_share, find_device
+from dali_mix.order.ranks import Ranks, find_ranks, given_ranks
+from dali_mix.order.sampler import SamplerEpoch, likely_steps
+from dali_mix.order.steps import Batching, Order, Step
 from dali_mix.render.backends import backend_for
-from dali_mix.render.renderer import Renderer
 
 DatasetType = TypeVar("DatasetType", bound=BaseDataset)
 BatchType = TypeVar("BatchType")
-Sizes = Iterable[int | tuple[int, int]]
-
-
-class Preset(Protocol):
-    """A frozen dataclass of the settings that make a kind of loader what it is."""
-
-    __dataclass_fields__: ClassVar[dict[str, Any]]
-
-    def renderer(self, data: Any) -> Renderer:
-        """Raises unless the settings are sound."""
-
-    def updated(self, data: Any, **changes: Any) -> Self: ...
-
-
-class LoaderOptions(TypedDict, total=False):
-    """The keyword arguments of `BaseLoader`, which every loader passes on."""
-
-    fields: Sequence[str] | None
-    channels: Literal[1, 3] | None
-    value_range: tuple[float, float] | None
-    background: int | tuple[int, int, int] | None
-    shuffle: bool | None
-    drop_last: bool | None
-    sampler: Iterable[int] | None
-    repeats: int
-    sizes: Sizes | None
-    seed: int | None
-    device: torch.device | str | int | None
-    num_threads: int | None
-    decoder: Decoder | None
-    cache: Literal["gpu", "ram", "disk"] | Cache | None
-    on_error: Literal["raise", "skip"]
-    rank: int | None
-    world_size: int | None
 
 
 class BaseLoader(NotADataLoader, ABC, Generic[DatasetType, BatchType]):
     """The arguments and methods that all loaders share.
 
     Args:
-        fields: names of what a third item of each batch, a dict, gives for each sample: "index",
-            "path", "partner", "lam" and the data set's own. Numbers are tensors on the batch's
-            device, and text is a list of str.
-        channels: 1 for grey or 3 for RGB. Files give 3 by default, and an `ImageArray` its own.
+        fields: names of per-sample values, which each batch then has in a third item, a dict.
+            "index" is the sample's index in the loader's data set, "path" its file or best name,
+            "partner" the place in the batch that it is mixed with (or its own), and "lam" its own
+            share of its target. Any other name is a field of the data set, unmixed. Numbers are
+            tensors on the batch's device, and text is a list of str. There is one entry for each
+            target, also with several views.
+        channels: 1 for grey, within 1 level of Pillow's `convert("L")`, or 3 for RGB. Files give 3
+            by default, and an `ImageArray` its own.
         value_range: the (low, high) values of deep, signed and float images that become 0 and 255.
         background: the grey level or RGB colour behind transparent pixels. None drops alpha.
         shuffle: a fresh global permutation each epoch. On in training, unless there is a sampler.
@@ -89,7 +57,8 @@ class BaseLoader(NotADataLoader, ABC, Generic[DatasetType, BatchType]):
         sampler: gives this rank's indices, as in a `DataLoader`; it is not sharded again.
         repeats: crops of each image in a batch, from one decode (DeiT's repeated augmentation).
         sizes: each batch has a random one of these sides or (height, width) pairs, in place of the
-            usual size, and the same one on every rank. `for_eval` keeps the usual size.
+            usual size. It is the same on every rank, whatever their seeds, and after resuming.
+            All views must have one size. `for_eval` keeps the usual size.
         seed: fixes the order and every draw. By default it is taken from torch's generator, on
             rank 0.
         device: by default this rank's GPU, or the CPU on a machine without one.
@@ -154,10 +123,10 @@ class BaseLoader(NotADataLoader, ABC, Generic[DatasetType, BatchType]):
         pixels = PixelOptions(value_range, background)
         self._work = Work(dataset, train, decoder or Decoder(), cache, channels, pixels)
         renderer = settings.renderer(dataset)
-        renderer = replace(renderer, fields=_checked_fields(fields, dataset, renderer.scene_fields))
+        renderer = replace(renderer, fields=checked_fields(fields, dataset, renderer.scene_fields))
         self._settings: Any = settings
         without = refill if train else leave_out
-        self._job = Job(renderer, on_error == "skip", without, _checked_sizes(sizes, renderer))
+        self._job = Job(renderer, on_error == "skip", without, checked_sizes(sizes, renderer))
         self._workers: Workers | None = None
         self._run, self._sampler_epoch = Run(SkippedImages(dataset)), SamplerEpoch(sampler)
         self._progress = Progress.at(max(self._sampler_epoch.take() or 0, 0))
@@ -257,19 +226,14 @@ class BaseLoader(NotADataLoader, ABC, Generic[DatasetType, BatchType]):
         return self._ranks or find_ranks()
 
     def _order(self) -> Order:
-        size, ranks = len(self.dataset), self._find_ranks()
-        order: ShardedOrder | SamplerOrder
-        if self._sampler is None and (layout := self.dataset.shard_layout()):
-            # Ranks do not compare their settings in evaluation, so there each has its own lane.
-            sharing = ranks_sharing_shards(ranks.world_size) if self.train else 1
-            shards = layout, sharing, self.dataset.download_ahead
-            order = WindowedOrder(size, self._batching, ranks, self.shuffle, self.train, *shards)
-        elif self._sampler is None:
-            order = ShardedOrder(size, self._batching, ranks, self.shuffle, self.train)
-        else:
-            order = SamplerOrder(size, self._batching, ranks, self._sampler, self.train)
-        order.check_not_empty()
-        return order
+        return order_for(
+            self.dataset,
+            self._batching,
+            self._find_ranks(),
+            self._sampler,
+            self.shuffle,
+            self.train,
+        )
 
     def __len__(self) -> int:
         """This rank's batches in a whole epoch."""
@@ -289,17 +253,12 @@ class BaseLoader(NotADataLoader, ABC, Generic[DatasetType, BatchType]):
 
     def _describe(self, seed: int, cursor: Cursor) -> str | None:
         """What all ranks must have in common for this epoch, if anything."""
-        if not self.train or not has_process_group(self._find_ranks()):
+        if not self.train:
             return None
-        where = f"epoch {cursor.epoch} from position {cursor.position}"
-        if self._sampler is not None:
-            return f"{where} of a sampler" if hasattr(self._sampler, "set_epoch") else None
-        order = f"seed {seed}" if self.shuffle else "no shuffle"
-        if layout := self.dataset.shard_layout():
-            sharing = ranks_sharing_shards(self.world_size)
-            order += f", {layout.window} shards at a time for {sharing} rank(s) on a machine"
-        data = f"data set {self.dataset.fingerprint.words} of {len(self.dataset)} samples"
-        return f"{where}, {order}, {self._batching} and {data}"
+        ranks, shuffle_seed = self._find_ranks(), seed if self.shuffle else None
+        return describe_epoch(
+            self.dataset, self._batching, ranks, self._sampler, shuffle_seed, cursor
+        )
 
     def __iter__(self) -> Iterator[BatchType]:
         """The next whole epoch or, after `load_state_dict`, the rest of the saved one."""
@@ -345,7 +304,8 @@ class BaseLoader(NotADataLoader, ABC, Generic[DatasetType, BatchType]):
         """Change `batch_size`, `size`, `sizes`, `augment`, `flip`, or a `Loader`'s `crop`, `views`.
 
         It holds from the next epoch on, and keeps the epoch's number, the order and the cache. A
-        state does not store it. Targets that were rows stay rows. A new `size` ends `sizes`.
+        state does not store it. Class indices may become soft targets, but never the reverse. A
+        new `size` ends `sizes`.
         """
         for name in changes:
             allowed = *self._UPDATABLE, "batch_size", "sizes"
@@ -356,15 +316,16 @@ class BaseLoader(NotADataLoader, ABC, Generic[DatasetType, BatchType]):
             old if batch_size is None else Batching.checked(batch_size, old.repeats, old.drop_last)
         )
         renderer = replace(settings.renderer(self.dataset), fields=self._job.renderer.fields)
-        self._job = replace(self._job, renderer=renderer, sizes=_checked_sizes(sizes, renderer))
+        self._job = replace(self._job, renderer=renderer, sizes=checked_sizes(sizes, renderer))
         self._settings, self._batching = settings, batching
 
     def for_eval(self, data: Any, **changes: Any) -> Self:
-        """An evaluation loader with this one's classes, size, output format and fields.
+        """An evaluation loader with this one's classes, size, pixel options, format and fields.
 
         A `Loader`'s centre-crops at `crop_pct=` (0.875 by default), or takes the whole image after
-        `RandomCrop` or `Resize`. Other `changes` are arguments of the loader. It inherits no cache,
-        which would double the budget, and no `on_error`, which would shift predictions.
+        `RandomCrop` or `Resize`, and follows the first of several views. Its pixels are within 1
+        level of torchvision's on average. Other `changes` are arguments of the loader. It inherits
+        no cache, which would double the budget, and no `on_error`, which would shift predictions.
         """
         rank, world_size = self._ranks or (None, None)
         kept = {
@@ -391,8 +352,11 @@ class BaseLoader(NotADataLoader, ABC, Generic[DatasetType, BatchType]):
     def gather(self, rows: Any) -> Any:
         """Every rank's `rows` for the latest evaluation epoch, in the data set's order.
 
-        Each rank passes a tensor, an array or a list, with a row for each sample that it got, and
-        gets the whole. Where samples were left out, gather the field "index" too.
+        After a whole epoch, every rank passes a tensor, an array or a list with a row for each
+        sample that it got (`[]` for none), and gets the whole, of the same kind. A tensor stays on
+        its device, and tensors inside a list come to the CPU. A sample that a sampler repeats has
+        one row. Skipped and dropped samples have none, so gather the field "index" too. A wrong
+        row count on any rank is a `ValueError` on all.
         """
         if self.train:
             raise ValueError("expected gather() on an evaluation loader, got it with train=True")
@@ -400,7 +364,10 @@ class BaseLoader(NotADataLoader, ABC, Generic[DatasetType, BatchType]):
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """In here the loader makes no CUDA call, so that you can capture a CUDA graph by hand."""
+        """A context without CUDA calls by the loader, for capturing a CUDA graph by hand.
+
+        It finishes the batches under way, and starts none until it ends.
+        """
         if self._workers:
             self._workers.drain()
         before, self._run.paused = self._run.paused, True
@@ -436,31 +403,3 @@ class BaseLoader(NotADataLoader, ABC, Generic[DatasetType, BatchType]):
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_workers": None}
-
-
-def _checked_sizes(sizes: Sizes | None, renderer: Renderer) -> tuple[tuple[int, int], ...]:
-    if sizes is None:
-        return ()
-    if not isinstance(sizes, Iterable) or not (listed := list(islice(sizes, MAX_SIDE + 1))):
-        raise ValueError(f"expected sizes to be a list, such as [480, 512, 544], got {sizes!r}")
-    checks.integer("the number of sizes", len(listed), 1, MAX_SIDE)
-    if len(shapes := {view.resize.shape for view in renderer.views}) > 1:
-        raise ValueError(f"expected views of one size with sizes=, got {sorted(shapes)}")
-    return tuple(checks.integer_pair("each of sizes", size, 1, MAX_SIDE) for size in listed)
-
-
-def _checked_fields(
-    names: Sequence[str] | None, data: BaseDataset, drawn: Sequence[str]
-) -> tuple[str, ...] | None:
-    if names is None:
-        return None
-    if isinstance(names, str | Mapping) or not isinstance(names, Iterable):
-        raise ValueError(
-            f'expected a loader\'s fields to be a list of names, such as ["index"] (columns go to '
-            f"the data set), got {names!r:.80}"
-        )
-    names = tuple(names)
-    for name in names:
-        checks.one_of("each field", name, [*data.field_names, *drawn])
-    data.check_fields([name for name in names if name not in drawn])
-    return tuple(dict.fromkeys(names))

@@ -9,7 +9,8 @@ import torch
 from dali_mix.core import checks
 from dali_mix.core.output_format import IMAGENET_MEAN, IMAGENET_STD, Format, PerChannel
 from dali_mix.detection import CopyPaste, DetectionAutoAugment, DetectionMixUp, IoUCrop
-from dali_mix.engine.base_loader import BaseLoader, LoaderOptions
+from dali_mix.engine.base_loader import BaseLoader
+from dali_mix.engine.options import LoaderOptions
 from dali_mix.methods.augmix import AugMix
 from dali_mix.methods.base import Effect, Method
 from dali_mix.methods.crops import MAX_SIDE, Crop, Letterbox, Resize
