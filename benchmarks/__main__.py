@@ -1,4 +1,13 @@
-"""Times dali_mix beside its peers, and writes JSON, a Markdown report and a chart."""
+"""Times dali_mix beside its peers, and writes JSON, a Markdown report and a chart.
+
+The folder is only read: each set is made of links to a fixed random choice of its JPEGs, which
+repeat if they are too few. Generated images match ImageNet's mean file size, mean area and chroma
+sampling.
+
+Each run is saved as run-*.json after each round of turns. The report merges all runs in the output
+folder, and a case's latest result stands. Runs from other hardware or other files are refused.
+Without a GPU, the GPU's targets read "not measured", and their cases run on the CPU where they can.
+"""
 
 import argparse
 import os

@@ -119,7 +119,10 @@ def markdown(results: Record) -> str:
         targets_table(results["targets"]),
         "## Cases",
         "Each figure is the median of the timed turns, with the lowest and highest in brackets. "
-        "Settings after a name were chosen in trials before those turns.",
+        "Settings after a name were chosen in trials before those turns. "
+        f'"{CORES_BUSY}" is the CPU time of a contender and its workers over the time of a turn. '
+        f'"{HOST_MEMORY}" is its main process\'s resident memory, and "{GPU_MEMORY}" is what the '
+        "device lost during its turns, without its CUDA context.",
         *map(case_section, results["cases"]),
     ]
     return "\n\n".join(parts) + "\n"

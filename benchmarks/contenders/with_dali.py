@@ -1,4 +1,7 @@
-"""Plain DALI: its own reader, decoder and `auto_aug`, then timm's erasing and mixing."""
+"""Plain DALI: its own reader, decoder and `auto_aug`, then timm's erasing and mixing.
+
+DALI has no AugMix, so that is built from its ops.
+"""
 
 import warnings
 from collections.abc import Callable, Iterator

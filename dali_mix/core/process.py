@@ -1,4 +1,19 @@
-"""All that dali_mix changes for the whole process. The manual lists each of these."""
+"""dali_mix changes these things for the whole process.
+
+- On import it sets `DALI_MALLOC_POOL_THRESHOLD=1M`, unless you have set it, so that DALI's threads
+  share one pool of host buffers. DALI reads it once, so import dali_mix before you run a pipeline.
+- On import it adds a fork hook. Without it, a forked child would hang as it stops its parent's
+  pipelines, or inherit a held lock.
+- From the first GPU pipeline on, it filters DALI's warning that a CUDA library "is no longer
+  shipped". That is about cuFFT and NPP, which our graphs do not use.
+- The libjpeg and libpng inside DALI print to a buffer, and Pillow's libtiff prints nothing. Their
+  messages name no file and recur in each epoch. `dali-mix check` names those files.
+- `PIL.Image.MAX_IMAGE_PIXELS`, which refuses real photographs, is raised while we open a file.
+- The global generators of `random`, NumPy and torch are swapped while your sampler draws, so that
+  its order repeats.
+- As an epoch of files starts, and at most once in 32 batches, `malloc_trim(0)` returns the holes
+  that decoders leave in the heaps.
+"""
 
 import ctypes
 import mmap

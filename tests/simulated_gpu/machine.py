@@ -1,4 +1,22 @@
-"""Makes this process one with a GPU."""
+"""Makes this process one with a GPU.
+
+    with simulated_gpu(seed=0) as gpu:
+        images, targets = next(iter(dm.Loader("imagenet/train", 32)))  # on cuda:0
+        assert gpu.waits() == 0  # this thread has not waited for the device
+
+- Kernels, copies and torch ops are queued. With seed 0 they run only when a thread waits for them.
+  Other seeds also run some early, and interleave the streams. The threads' order is not seeded.
+- Kernels take the GPU's code paths, on blocks of 8 CPU threads. Each pointer, in a table too, must
+  lie in live device or pinned memory.
+- Device memory starts as 0xFF bytes. Once freed, it is poisoned when its own stream, and each one
+  given to `record_stream`, has reached that point.
+- Pinned memory is poisoned when freed, or after torch's copies of it. A kernel does not keep it.
+- DALI's CPU operators stand in for "mixed" ones. A DLPack view of an output is an error.
+- Tensors report cuda:0, refuse NumPy and do not mix with CPU tensors. Random ops draw when they
+  run, so they do not follow `torch.manual_seed`.
+
+Work that touches poisoned memory raises `GpuFault`.
+"""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager

@@ -28,20 +28,18 @@ def readme_loss(device):
     """The last loss of the README's example, on imagenet/ in the working folder."""
     code = re.search(r"(?s)```python\n(.*?)```", README.read_text(encoding="utf-8"))[1]
     torch.manual_seed(0)
-    layers = torch.nn.AvgPool2d(56), torch.nn.Flatten(), torch.nn.Linear(48, 2)
-    names = {"model": torch.nn.Sequential(*layers).to(device)}
+    names = {}
     exec(code, names)
-    with names["train"], names["val"]:
-        assert names["images"].device == next(iter(names["val"]))[0].device == device
+    with names["train"]:
+        assert names["images"].device == device
     return names["loss"].item()
 
 
 def test_the_readmes_example(tmp_path, rng, monkeypatch):
-    for split, count in {"train": 32, "val": 2}.items():
-        for number in range(count):
-            path = tmp_path / "imagenet" / split / "ab"[number % 2] / f"{number}.jpg"
-            path.parent.mkdir(parents=True, exist_ok=True)
-            Image.fromarray(photograph(rng, *rng.integers(60, 120, 2))).save(path)
+    for number in range(32):
+        path = tmp_path / "imagenet" / "train" / "ab"[number % 2] / f"{number}.jpg"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(photograph(rng, *rng.integers(60, 120, 2))).save(path)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     expected = readme_loss(torch.device("cpu"))
