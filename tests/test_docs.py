@@ -161,6 +161,26 @@ def test_docstrings_become_markdown():
     assert api_reference.markdown(docstring) == expected
 
 
+def test_tables_and_lists_in_docstrings_pass_through():
+    text = "Kinds:\n\n| a | b |\n|---|---|\n| `*.tar` | 2 |\n\n- one\n  line\n\n```py\nf(*a)\n```"
+    assert api_reference.markdown(text) == text
+
+
+def test_inherited_members_are_described_once():
+    assert "- Those of [`BaseLoader`](#baseloader)." in api_reference.entry("dm.Loader", dm.Loader)
+    text = api_reference.entry("dm.ImageList", dm.ImageList)
+    assert "- `.split(fraction, seed=0)`: as for [`dm.ImageArray`]" in text
+    assert "fetch" not in text
+
+
+def test_the_reference_has_every_option_of_every_command():
+    entries = api_reference.command_entries()
+    assert list(entries) == ["dali-mix", *(f"dali-mix {name}" for name in COMMANDS)]
+    assert "- `-o, --output FILE`: " in entries["dali-mix preview"]
+    assert "- `--value-range LOW HIGH`: " in entries["dali-mix preview"]
+    assert "--value-range" not in entries["dali-mix check"]
+
+
 def test_the_gallery_shows_every_method_in_under_a_megabyte():
     pictures = gallery.pictures_on_page()
     shown = {type(item) for code in pictures.values() for item in parse(code)}

@@ -1,7 +1,7 @@
 """The `dali-mix` command.
 
-Each subcommand is a module here, with a docstring whose first line is its help,
-`add_arguments(parser)`, and `run(arguments)`, which returns the exit status.
+Each subcommand is a module here, with `add_arguments(parser)` and `run(arguments)`, which returns
+the exit status. Its docstring is its `--help` text, in Markdown, and goes into the API reference.
 """
 
 import argparse
@@ -12,15 +12,24 @@ from collections.abc import Sequence
 
 COMMANDS = ("demo", "preview", "check", "index", "cache", "doctor", "search")
 _USERS_MISTAKES = (ValueError, OSError, ImportError, RuntimeError)
+_DESCRIPTION = """\
+Try, check and tune dali_mix. `python -m dali_mix` is the same command.
+
+The exit status is 0 on success, 1 for an error or a problem found, 2 for wrong usage and 130
+after Ctrl-C. An error prints only its cause; add `--traceback` to see where it arose.
+"""
 
 
 def build_parser(commands: Sequence[str] = COMMANDS) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="dali-mix", description="Try, check and tune dali_mix.")
+    layout = argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser("dali-mix", description=_DESCRIPTION, formatter_class=layout)
     subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name in commands:
         module = importlib.import_module(f"{__name__}.{name}")
-        summary = (module.__doc__ or "").partition("\n")[0]
-        subparser = subparsers.add_parser(name, help=summary, description=summary)
+        text = module.__doc__ or ""
+        subparser = subparsers.add_parser(
+            name, help=text.partition("\n")[0], description=text, formatter_class=layout
+        )
         module.add_arguments(subparser)
         subparser.add_argument("--traceback", action="store_true", help="show where errors arise")
         subparser.set_defaults(run=module.run)

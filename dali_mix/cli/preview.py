@@ -42,7 +42,14 @@ _SIGNATURE = "dali-mix preview"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add_data_arguments(parser)
-    add("-o", "--output", type=Path, default=Path("preview.png"), help="(default: %(default)s)")
+    add(
+        "-o",
+        "--output",
+        type=Path,
+        default=Path("preview.png"),
+        metavar="FILE",
+        help="a PNG outside the data; it replaces only an earlier sheet (default: %(default)s)",
+    )
     add(
         "--augment",
         nargs="*",
