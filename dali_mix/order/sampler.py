@@ -25,25 +25,39 @@ _STATELESS_SAMPLERS = (
 )
 
 
-class _GivenEpoch(int):
-    """An epoch that the loader gave its sampler. An equal plain int in its place is the user's."""
+class _RecordedSetEpoch:
+    """Takes the place of one sampler's `set_epoch`, which it calls, and keeps the epoch."""
+
+    def __init__(self, sampler: Any) -> None:
+        self._set_epoch = sampler.set_epoch
+        before = getattr(sampler, "epoch", None)
+        self.untaken: int | None = before if isinstance(before, int) else None
+
+    def __call__(self, epoch: int, *arguments: Any, **options: Any) -> Any:
+        self.untaken = epoch
+        return self._set_epoch(epoch, *arguments, **options)
 
 
 class SamplerEpoch:
-    """Notices `sampler.set_epoch`, which is how scripts for `DataLoader` name the epoch."""
+    """Notices `sampler.set_epoch`, which is how scripts for `DataLoader` name the epoch.
+
+    The sampler's `epoch` attribute would not tell: a script may name the same epoch again after a
+    `next(iter(loader))`, and a sampler may keep its epoch under another name.
+    """
 
     def __init__(self, sampler: object) -> None:
-        self._sampler = sampler
-        self._known: int | None = 0
+        self._calls: _RecordedSetEpoch | None = None
+        if hasattr(sampler, "set_epoch") and hasattr(sampler, "__dict__"):
+            if not isinstance(vars(sampler).get("set_epoch"), _RecordedSetEpoch):
+                vars(sampler)["set_epoch"] = _RecordedSetEpoch(sampler)
+            self._calls = vars(sampler)["set_epoch"]
 
     def take(self) -> int | None:
-        """The epoch that the user has given the sampler since the last call, if any."""
-        known, self._known = self._known, getattr(self._sampler, "epoch", None)
-        if not (hasattr(self._sampler, "set_epoch") and isinstance(self._known, int)):
+        """The epoch that the sampler has been given since any of its loaders last asked."""
+        if not self._calls:
             return None
-        if isinstance(self._known, _GivenEpoch):
-            return None
-        return self._known if self._known != known or isinstance(known, _GivenEpoch) else None
+        epoch, self._calls.untaken = self._calls.untaken, None
+        return epoch
 
 
 def _generators(sampler: Any, seed: int, epoch: int, rank: int) -> PrivateGenerators:
@@ -119,7 +133,7 @@ class SamplerOrder:
         generators = _generators(self.sampler, seed, cursor.epoch, rank)
         with generators.in_place():
             if hasattr(self.sampler, "set_epoch"):
-                self.sampler.set_epoch(_GivenEpoch(cursor.epoch))
+                self.sampler.set_epoch(cursor.epoch)
             stream = iter(self.sampler)
         # After a change of rank count, a few samples come again, so that none is lost.
         skip = cursor.position // world_size
@@ -145,5 +159,7 @@ def likely_steps(order: Order, seed: int, cursor: Cursor) -> Iterator[Step]:
     if isinstance(order, SamplerOrder):
         if type(order.sampler) not in _STATELESS_SAMPLERS:
             return iter(())
-        order = replace(order, sampler=copy.copy(order.sampler))
+        sampler = copy.copy(order.sampler)
+        getattr(sampler, "__dict__", {}).pop("set_epoch", None)  # which is the original's
+        order = replace(order, sampler=sampler)
     return order.steps(seed, cursor)

@@ -1,4 +1,5 @@
 import itertools
+import pickle
 import random
 
 import numpy as np
@@ -8,7 +9,7 @@ from torch.utils import data
 
 from dali_mix.order.cursor import Cursor
 from dali_mix.order.ranks import Ranks
-from dali_mix.order.sampler import SamplerOrder
+from dali_mix.order.sampler import SamplerOrder, likely_steps
 from dali_mix.order.steps import Batching
 from tests.engine.runs import array_loader, labels_in
 
@@ -159,3 +160,36 @@ def test_a_sampler_keeps_the_epoch_that_it_had_before_the_loader():
         expected = list(sampler)
         assert labels_in(array_loader(24, sampler=sampler)) == expected
     assert array_loader(24, sampler=sampler).epoch == 0  # that 6 is another loader's
+
+
+class Rotating:
+    start = 0
+
+    def set_epoch(self, epoch):
+        self.start = epoch
+
+    def __iter__(self):
+        return iter(np.roll(np.arange(24), -self.start))
+
+
+def test_an_epoch_is_followed_whatever_name_the_sampler_keeps_it_under():
+    loader = array_loader(24, sampler=Rotating())
+    loader.sampler.set_epoch(5)
+    assert [labels_in(loader)[0] for _ in range(2)] == [5, 6]
+    copied = pickle.loads(pickle.dumps(loader))
+    copied.sampler.set_epoch(epoch=2)
+    assert (labels_in(copied)[0], labels_in(loader)[0]) == (2, 7)
+
+
+def test_a_samplers_epoch_can_go_into_a_checkpoint(tmp_path):
+    loader = array_loader(24, sampler=distributed())
+    list(loader), list(loader)
+    torch.save({"epoch": loader.sampler.epoch}, tmp_path / "checkpoint.pt")
+    assert torch.load(tmp_path / "checkpoint.pt", weights_only=True) == {"epoch": 1}
+
+
+def test_reading_ahead_leaves_the_samplers_epoch_alone():
+    loader = array_loader(24, sampler=distributed())
+    steps = likely_steps(loader._order(), 0, Cursor(3))
+    assert np.concatenate([step.indices for step in steps]).tolist() == order_at(3)
+    assert (loader.sampler.epoch, labels_in(loader)) == (0, order_at(0))
