@@ -11,6 +11,7 @@ import uuid
 from collections import Counter
 from collections.abc import Iterator
 from functools import cache
+from typing import Any, cast
 
 import torch.distributed as dist
 
@@ -134,10 +135,18 @@ def check_agreement(ranks: Ranks, description: str) -> None:
             )
 
 
-class EpochCheck:
-    """Checks the ranks' agreement once in an epoch, late enough that one rank may peek alone.
+def _collectives_so_far() -> int:
+    try:
+        return int(cast(Any, dist.group.WORLD)._get_sequence_number_for_group())
+    except RuntimeError:  # MPI does not count them
+        return 0
 
-    Epochs that are cut short again and again are training, so the next is checked early.
+
+class EpochCheck:
+    """Checks the ranks' agreement once in an epoch, as soon as it is no lone rank's peek.
+
+    A collective between two batches shows that all ranks are in the loop. Without one, a ninth
+    batch does, and so do epochs that are cut short again and again.
     """
 
     def __init__(
@@ -145,7 +154,7 @@ class EpochCheck:
     ) -> None:
         """`unchecked` is the loader's list of the epochs since its last check."""
         self._ranks, self._description, self._unchecked = ranks, description, unchecked
-        self._taken = 0
+        self._taken = self._collectives = 0
         unchecked[:] = [each for each in unchecked if each._taken > 1][-_MAX_UNCHECKED_EPOCHS:]
         lengths = [each._taken for each in unchecked]
         # Neither sign depends on how many peeks came first, so all ranks check in the same epoch.
@@ -157,8 +166,10 @@ class EpochCheck:
 
     def before_batch(self, last: bool) -> None:
         # Not after the last batch, since Lightning never asks for another.
-        if self._taken and (last or self._taken == self._due):
-            self.ensure()
+        if self._description:
+            before, self._collectives = self._collectives, _collectives_so_far()
+            if self._taken and (last or self._taken == self._due or self._collectives != before):
+                self.ensure()
         self._taken += 1
 
     def ensure(self) -> None:

@@ -99,10 +99,17 @@ def a_stray_look_on_one_rank_is_an_error_on_all_until_set_epoch(folder, rank, wo
 
 
 @check
-def epochs_that_are_cut_short_are_checked_too(folder, rank, world_size):
+def training_is_checked_before_its_second_batch(folder, rank, world_size):
+    train_on(itertools.islice(array_loader(240), 2))
+    with pytest.raises(RuntimeError, match="the ranks disagree"):
+        train_on(itertools.islice(array_loader(240, seed=rank), 2))
+
+
+@check
+def short_epochs_without_a_collective_are_checked_too(folder, rank, world_size):
     def train(loader, lengths):
         for length in lengths:
-            train_on(itertools.islice(loader, length))
+            list(itertools.islice(loader, length))
 
     for lengths in [3] * 3, [2, 3, 4, 5] * 3:
         train(array_loader(240), lengths)
