@@ -23,6 +23,8 @@ class TimmPreset(Loader):
             self._job = replace(self._job, without=partial(skipping.take_next, len(data)))
         if schedule and self._sampler is not None:
             raise ValueError("expected input_size_choices or a sampler, got both")
+        if schedule and self._job.sizes:
+            raise ValueError("expected input_size_choices or sizes, got both")
         order = len(data), self._batching, self._find_ranks(), self.shuffle
         self.scheduled = ScheduledOrder(schedule, *order) if schedule else None
 
@@ -34,6 +36,6 @@ class TimmPreset(Loader):
         return f"{self.scheduled.schedule}, {common}" if common and self.scheduled else common
 
     def update(self, *, batch_size: int | None = None, **changes: Any) -> None:
-        if self.scheduled and (batch_size is not None or "size" in changes):
-            raise ValueError("expected no update of size or batch_size, which the schedule sets")
+        if self.scheduled and (batch_size is not None or changes.keys() & {"size", "sizes"}):
+            raise ValueError("expected no update of sizes or batch_size, which the schedule sets")
         super().update(batch_size=batch_size, **changes)

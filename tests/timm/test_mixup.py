@@ -1,4 +1,5 @@
 import inspect
+import pickle
 
 import numpy as np
 import pytest
@@ -84,6 +85,17 @@ def test_collate_gives_rounded_uint8(as_array):
     mixed, targets = FastCollateMixup(mode="elem", label_smoothing=0, num_classes=3)(samples)
     assert (mixed.dtype, mixed.shape) == (torch.uint8, (3, 3, 4, 4))
     assert (mixed[:, 0, 0, 0] - targets @ levels.float()).abs().max() < 0.501
+
+
+def test_the_switch_of_timms_own_loader_reaches_the_collate_fn():
+    collate = FastCollateMixup(label_smoothing=0, num_classes=8)
+    samples = list(zip(*flat_images(8, torch.uint8), strict=True))
+    plain = DataLoader(samples, 4, collate_fn=collate)
+    loader = timm.data.loader.PrefetchLoader(plain, device=torch.device("cpu"))
+    assert loader.mixup_enabled
+    loader.mixup_enabled = False
+    assert torch.equal(torch.cat([targets for _, targets in loader]), torch.eye(8))
+    assert type(pickle.loads(pickle.dumps(collate))) is FastCollateMixup
 
 
 def test_workers_draw_differently_and_see_the_switch():

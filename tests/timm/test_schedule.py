@@ -109,6 +109,9 @@ def test_repeats_share_a_batch(numbered_folder):
         assert set(labels.unique(return_counts=True)[1].tolist()) == {2}
 
 
-def test_an_update_cannot_overrule_the_schedule(numbered_folder):
-    with pytest.raises(ValueError, match="which the schedule sets"):
-        scheduled(numbered_folder).loader.update(size=8)
+def test_other_sizes_cannot_overrule_the_schedule(numbered_folder):
+    for change in {"size": 8}, {"sizes": [8, 12]}:
+        with pytest.raises(ValueError, match="which the schedule sets"):
+            scheduled(numbered_folder).loader.update(**change)
+    with pytest.raises(ValueError, match="input_size_choices or sizes"):
+        scheduled(numbered_folder, sizes=[8, 12])
