@@ -1,5 +1,7 @@
 import copy
 import pickle
+import runpy
+import sys
 import weakref
 
 import accelerate
@@ -30,6 +32,13 @@ from tests.support import assert_same_batches, numbers_in, small_loader
 def test_importing_dali_mix_imports_neither_library():
     code = "import sys, dali_mix; print({'accelerate', 'transformers'} & sys.modules.keys())"
     assert python("-c", code).splitlines()[-1] == "set()"
+
+
+def test_the_missing_extra_is_named(monkeypatch):
+    monkeypatch.delitem(sys.modules, "dali_mix.hf.prepared")
+    monkeypatch.setitem(sys.modules, "accelerate", None)
+    with pytest.raises(ImportError, match=r'needs accelerate: pip install "dali_mix\[hf\]"'):
+        runpy.run_path(hf.__file__)
 
 
 @pytest.mark.parametrize(
