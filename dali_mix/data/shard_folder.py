@@ -1,36 +1,37 @@
 """The bounded folder in which a machine's ranks and jobs share the shards that they download.
 
 A file gets its name only once it is whole and on the disk, and never changes afterwards. The least
-recently used make room for new ones; whoever has one open can still read it. Every lock is a
-`flock`, which ends with its process.
+recently used make room for new ones; whoever has one open can still read it. A writer locks its
+partial file and keeps its modification time fresh, so nobody waits for a dead or suspended job.
 """
 
 import errno
-import fcntl
 import hashlib
 import json
 import logging
 import os
 import re
 import shutil
-import stat
+import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
 
 from dali_mix.core import checks
 from dali_mix.core.files import cache_folder
+from dali_mix.core.private_files import file_lock, open_private, private_folder
 from dali_mix.data.retries import stop_event
 
 Reserve = Callable[[int], None]
 """Makes room for a file of this many bytes in all."""
-_OWN_FILE = re.compile(r"[0-9a-f]{32}(\.partial)?")
+Write = Callable[[BinaryIO, Reserve], None]
+_OWN_FILE = re.compile(r"[0-9a-f]{32}(\.\d+\.partial)?")
 _DEFAULT_MAX_BYTES = 100 * 10**9
-_FIRST_POLL_SECONDS, _POLL_SECONDS, _QUIET_SECONDS = 0.001, 0.02, 300.0
+_POLL_SECONDS, _HEARTBEAT_SECONDS, _SUSPENDED_SECONDS = 0.02, 1.0, 10.0
 _SPARE_SHARE = 32
 """One part in so many is freed beyond the need, so that the next downloads find room."""
 _SOON_SECONDS, _MAX_REFILLS = 60, 100
@@ -43,31 +44,28 @@ def file_name(*key: object) -> str:
     return hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]
 
 
-def _wait_for_lock(file: BinaryIO, path: Path) -> None:
-    """Unlike a blocking `flock`, it ends when the loader stops, and reports a long wait."""
-    stop, pause, warn_at = stop_event(), _FIRST_POLL_SECONDS, time.monotonic() + _QUIET_SECONDS
-    while True:
-        with suppress(BlockingIOError):
-            return fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        if time.monotonic() >= warn_at:
-            _log.warning("still waiting for %s, whose writer is slow or has been suspended", path)
-            warn_at = float("inf")
-        if stop.wait(pause):
-            raise CancelledError
-        pause = min(2 * pause, _POLL_SECONDS)
-
-
 @contextmanager
-def _locked(path: Path, flags: int = os.O_CREAT, wait: bool = True) -> Iterator[BinaryIO]:
-    with open(os.open(path, os.O_RDWR | os.O_NOFOLLOW | flags, 0o600), "r+b") as file:
-        if wait:
-            _wait_for_lock(file, path)
-        else:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        try:
-            yield file
-        finally:
-            fcntl.flock(file, fcntl.LOCK_UN)  # closing would leave it with a forked child
+def _heartbeat(file: BinaryIO) -> Iterator[None]:
+    """Shows that the writer is running, also while it waits for a server."""
+    done = threading.Event()
+
+    def beat() -> None:
+        with suppress(OSError):  # at worst, another job downloads the file too
+            while not done.wait(_HEARTBEAT_SECONDS):
+                os.utime(file.fileno())
+
+    thread = threading.Thread(target=beat, name="dali_mix_heartbeat", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
+def _is_suspended(status: os.stat_result) -> bool:
+    """Of a partial file that is locked."""
+    return time.time() - status.st_mtime > _SUSPENDED_SECONDS
 
 
 def _is_at(file: BinaryIO, path: Path) -> bool:
@@ -79,7 +77,9 @@ def _is_at(file: BinaryIO, path: Path) -> bool:
 class ShardFolder:
     def __init__(self, parent: str | os.PathLike[str] | None, max_bytes: int | None) -> None:
         # A folder of our own, so that making room never deletes a user's files.
-        self.path = Path(parent or cache_folder()).expanduser().absolute() / f"shards-{os.getuid()}"
+        self.path = (
+            Path(parent or cache_folder()).expanduser().absolute() / f"shards-{os.geteuid()}"
+        )
         self._filled: dict[str, float] = {}
         self._refills = 0
         if max_bytes is not None:
@@ -91,19 +91,17 @@ class ShardFolder:
         return min(_DEFAULT_MAX_BYTES, (shutil.disk_usage(self.path).free + self.used_bytes()) // 2)
 
     def _make(self) -> None:
-        self.path.mkdir(0o700, parents=True, exist_ok=True)
-        status = self.path.lstat()
-        if status.st_uid != os.getuid() or not stat.S_ISDIR(status.st_mode):
-            raise PermissionError(f"expected {self.path} to be a folder of your own; {ADVICE}")
-        if status.st_mode & 0o077:
-            self.path.chmod(0o700)
+        try:
+            private_folder(self.path)
+        except PermissionError as error:
+            raise PermissionError(f"{error}; {ADVICE}") from None
 
     @cached_property
     def _checked_path(self) -> str:
         self._make()
         return os.path.join(self.path, "")
 
-    def open(self, name: str, write: Callable[[BinaryIO, Reserve], None]) -> int:
+    def open(self, name: str, write: Write) -> int:
         """A descriptor to read the file. If it is missing, one of those who ask will `write` it."""
         while (descriptor := self._open_whole(name)) is None:
             try:
@@ -150,7 +148,7 @@ class ShardFolder:
     def clear(self) -> None:
         """Downloads under way go on, and jobs download again what they still need."""
         self._make()
-        with _locked(self.path / "used") as ledger:
+        with self._ledger() as ledger:
             os.pwrite(ledger.fileno(), b"%020d" % self._evict(0), 0)
 
     def discard(self, name: str) -> None:
@@ -164,26 +162,53 @@ class ShardFolder:
         os.utime(descriptor)
         return descriptor
 
-    def _fill(self, name: str, write: Callable[[BinaryIO, Reserve], None]) -> int | None:
+    @contextmanager
+    def _ledger(self) -> Iterator[BinaryIO]:
+        """The locked file that holds the sum of the bytes used."""
+        path = self.path / "used"
+        while True:
+            with open_private(path) as file, ExitStack() as lock:
+                try:
+                    lock.enter_context(file_lock(file.fileno(), _SUSPENDED_SECONDS, stop_event()))
+                except TimeoutError:
+                    if _is_at(file, path):
+                        path.unlink(missing_ok=True)  # with a new one, the files are counted again
+                    continue
+                yield file
+                return
+
+    def _fill(self, name: str, write: Write) -> int | None:
         """None if someone else got there first."""
-        partial = self.path / f"{name}.partial"
-        with _locked(partial) as file:
-            if not _is_at(file, partial):
+        number = 0
+        while not (self.path / name).exists():
+            partial = self.path / f"{name}.{number}.partial"
+            with open_private(partial) as file, ExitStack() as lock:
+                try:
+                    lock.enter_context(file_lock(file.fileno(), _HEARTBEAT_SECONDS, stop_event()))
+                except TimeoutError:
+                    # A suspended writer keeps its partial file, and the next number takes over.
+                    number += _is_suspended(os.fstat(file.fileno()))
+                    continue
+                if _is_at(file, partial):
+                    return self._write(file, partial, self.path / name, write)
+        return None
+
+    def _write(self, locked: BinaryIO, partial: Path, whole: Path, write: Write) -> int | None:
+        try:
+            if whole.exists():
                 return None
-            try:
-                if (self.path / name).exists():
-                    return None
+            with _heartbeat(locked), open(locked.fileno(), "wb", closefd=False) as file:
                 file.truncate(0)  # of what a killed process left
                 write(file, lambda size: self._reserve(file, size))
                 file.truncate()
                 os.fdatasync(file.fileno())
+            with self._ledger():  # or a count of the files might miss this one
                 descriptor = os.open(partial, os.O_RDONLY)
-                with _locked(self.path / "used"):  # or a count of the files might miss this one
-                    partial.replace(self.path / name)
-                return descriptor
-            finally:
-                if _is_at(file, partial):
-                    partial.unlink()
+                partial.replace(whole)
+            return descriptor
+        finally:
+            if _is_at(locked, partial):
+                partial.unlink()
 
     def _reserve(self, file: BinaryIO, size: int) -> None:
         """A partial file has its full length from the start, so the files' lengths tell the use."""
@@ -192,7 +217,7 @@ class ShardFolder:
         held = os.fstat(file.fileno()).st_size
         while size > held:
             # The stored sum is never too low, and spares most downloads a look at every file.
-            with _locked(self.path / "used") as ledger:
+            with self._ledger() as ledger:
                 room, text = self.max_bytes - (size - held), ledger.read()
                 used = int(text) if text.isdigit() and int(text) <= room else self._evict(room)
                 # Files that are growing must not wait for each other.
@@ -217,12 +242,21 @@ class ShardFolder:
         spare = self.max_bytes // _SPARE_SHARE if used > room else 0
         for status, name in files:
             if "." in name:
-                path = self.path / name
-                with suppress(BlockingIOError, FileNotFoundError), _locked(path, 0, False) as file:
-                    if _is_at(file, path):  # and its writer has died
-                        path.unlink()
-                        used -= status.st_size
+                if self._is_abandoned(self.path / name, status):
+                    used -= status.st_size
             elif used > room - spare:
                 self.discard(name)
                 used -= status.st_size
         return used
+
+    def _is_abandoned(self, partial: Path, status: os.stat_result) -> bool:
+        """A dead writer's file is deleted. A suspended one's stays, and does not count."""
+        try:
+            with open_private(partial, create=False) as file, file_lock(file.fileno(), 0):
+                if found := _is_at(file, partial):
+                    partial.unlink()
+                return found
+        except FileNotFoundError:
+            return False
+        except TimeoutError:
+            return _is_suspended(status)

@@ -5,7 +5,9 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -94,17 +96,39 @@ def test_what_a_killed_writer_left_is_never_read_and_takes_no_room(tmp_path, key
     assert sizes(folder) == [50]
 
 
-def test_a_wait_for_a_suspended_writer_is_reported_and_can_be_left(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(shard_folder, "_QUIET_SECONDS", 0)
+@pytest.mark.parametrize("suspended", [True, False])
+def test_only_a_writer_that_runs_is_waited_for(tmp_path, monkeypatch, suspended):
+    monkeypatch.setattr(shard_folder, "_HEARTBEAT_SECONDS", 0.01)
+    monkeypatch.setattr(shard_folder, "_SUSPENDED_SECONDS", 3600)
     folder, stop = ShardFolder(tmp_path, 100), threading.Event()
-    folder.path.mkdir()
-    stop.set()
-    with (folder.path / f"{file_name('a')}.partial").open("w") as held:
+
+    def write(file, reserve):
+        reserve(60)
+        os.utime(file.fileno(), (1, 1))
+        if suspended:
+            assert read(folder, "a", writing(b"a" * 60)) == b"a" * 60
+        else:
+            while os.fstat(file.fileno()).st_mtime == 1:
+                time.sleep(0.001)
+            threading.Timer(0.05, stop.set).start()
+            with Reading(None, stop), pytest.raises(CancelledError):
+                read(folder, "a", writing(b"other"))
+        file.write(b"a" * 60)
+
+    if suspended:
+        monkeypatch.setattr(shard_folder, "_heartbeat", nullcontext)
+    assert read(folder, "a", write) == b"a" * 60
+    assert sizes(folder) == [60]
+
+
+def test_a_job_that_is_suspended_while_it_makes_room_is_not_waited_for(tmp_path, monkeypatch):
+    monkeypatch.setattr(shard_folder, "_SUSPENDED_SECONDS", 0.01)
+    folder = ShardFolder(tmp_path, 15)
+    read(folder, "a", writing(b"a" * 10))
+    with (folder.path / "used").open() as held:
         fcntl.flock(held, fcntl.LOCK_EX)
-        with Reading(None, stop), pytest.raises(CancelledError):
-            read(folder, "a", writing(b"a"))
-    assert "has been suspended" in caplog.text
-    assert read(folder, "a", writing(b"a")) == b"a"
+        assert read(folder, "b", writing(b"b" * 11)) == b"b" * 11
+    assert sizes(folder) == [11]
 
 
 def test_a_full_disk_is_named_and_leaves_nothing(tmp_path):
