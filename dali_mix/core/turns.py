@@ -9,9 +9,8 @@ import os
 import threading
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
-Result = TypeVar("Result")
 _PATIENCE_SECONDS = 0.002
 
 
@@ -38,7 +37,7 @@ class _Turn(threading.local):
 _turn = _Turn()
 
 
-def in_turn(work: Callable[..., Result], *arguments: Any) -> Result:
+def in_turn[Result](work: Callable[..., Result], *arguments: Any) -> Result:
     """Run `work` while other workers wait, except during its `out_of_turn` calls."""
     _turn.lock = _lock(os.getpid())
     _turn.take()
@@ -49,7 +48,7 @@ def in_turn(work: Callable[..., Result], *arguments: Any) -> Result:
         _turn.lock = None
 
 
-def out_of_turn(work: Callable[..., Result], *arguments: Any, **options: Any) -> Result:
+def out_of_turn[Result](work: Callable[..., Result], *arguments: Any, **options: Any) -> Result:
     """Run `work`, which is long and needs no GIL, while another worker has the turn."""
     _turn.give()
     try:

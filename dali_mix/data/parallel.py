@@ -13,7 +13,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextvars import ContextVar
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 from tqdm import tqdm
 
@@ -29,8 +29,6 @@ _TRIAL_SECONDS, _LATENCIES_BETWEEN_TRIALS = 0.5, 100
 _SURE_STREAK, _TIMED_DECODES, _SECONDS_BETWEEN_CHECKS = 12, 4, 2.0
 _CONTROL_BYTES, _CONTROL_FACTOR = 1 << 17, 1.25
 _SCAN_CHUNK, _QUIET_SECONDS = 1024, 3
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class Latency:
@@ -186,7 +184,7 @@ class _Batch:
             self._results = []
 
 
-def read_each(
+def read_each[Item, Result](
     read: Callable[[Item], Result],
     items: Sequence[Item],
     kind: Hashable,
@@ -213,7 +211,7 @@ def read_each(
     return results
 
 
-def decode_each(
+def decode_each[Item, Result](
     decode: Callable[[Item], Result],
     items: Sequence[Item],
     kind: Hashable,
@@ -234,7 +232,7 @@ def decode_each(
     return timed + batch.results(readers.pool, readers.cores)
 
 
-def _counted(
+def _counted[Item, Result](
     read: Callable[[Item], Result], size: Callable[[Result], int], reading: Reading
 ) -> Callable[[Item], Result]:
     def counted(item: Item) -> Result:
@@ -253,7 +251,7 @@ def _control() -> float:
     return time.perf_counter() - start
 
 
-def _while_quick(
+def _while_quick[Item, Result](
     read: Callable[[Item], Result], items: Sequence[Item], latency: Latency, reading: Reading
 ) -> list[Result]:
     """The first results, up to where the reads prove slow."""
@@ -291,7 +289,7 @@ class _OwnReading(Reading):
         self.readers.pool.stop()
 
 
-def scan(
+def scan[Item, Result](
     read: Callable[[Item], Result],
     items: Iterable[Item],
     what: str,

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Mapping, Sequence
-from typing import TypeVar
 
 import numpy as np
 
@@ -10,7 +9,6 @@ from dali_mix.data.base import BaseDataset
 from dali_mix.data.classes import UNLABELED
 from dali_mix.data.encoding import class_count, unknown_class
 
-AnyDataset = TypeVar("AnyDataset", bound=BaseDataset)
 _UNKNOWN = -2
 
 
@@ -69,7 +67,9 @@ def misleading_name(class_to_idx: Mapping[str, int]) -> str | None:
     return next((name for name, number in class_to_idx.items() if int(name) != number), None)
 
 
-def relabeled(data: AnyDataset, class_to_idx: Mapping[str, int]) -> AnyDataset:
+def relabeled[AnyDataset: BaseDataset](
+    data: AnyDataset, class_to_idx: Mapping[str, int]
+) -> AnyDataset:
     """A copy that shares the images of a data set that holds its labels."""
     other = copy.copy(data)
     vars(other).pop("fingerprint", None)

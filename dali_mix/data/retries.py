@@ -10,7 +10,6 @@ from collections.abc import Callable
 from concurrent.futures import CancelledError
 from contextvars import ContextVar
 from http.client import responses
-from typing import TypeVar
 
 from dali_mix.data.urls import public_name
 from dali_mix.errors import RefusedError, StorageError, http_status, printable
@@ -29,7 +28,6 @@ _HINTS = {
 }
 _jitter = random.SystemRandom()  # leaves the user's seeded generator alone, and differs by rank
 _log = logging.getLogger("dali_mix")
-T = TypeVar("T")
 
 
 class BadResponse(Exception):
@@ -102,7 +100,7 @@ def _final_error(error: Exception, url: str, action: str, attempts: int) -> Exce
     return None
 
 
-def with_retries(
+def with_retries[T](
     action: str, url: str, request: Callable[[], T], progress: Callable[[], int] = int
 ) -> T:
     """Raises FileNotFoundError or `StorageError`. An attempt that makes `progress` is free."""

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import msgspec
 from tqdm import tqdm
@@ -22,8 +22,6 @@ from dali_mix.data.shard_patterns import INDEX_FILE
 _KIND, _VERSION = "dali_mix.index", 1
 _SURVEYS_AT_ONCE, _QUIET_SECONDS, _MAX_NOTES = 16, 3, 10
 Count = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class LabelSurvey(msgspec.Struct):
@@ -111,7 +109,9 @@ _PUBLISHED = {
 }
 
 
-def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+def in_parallel[Item, Result](
+    work: Callable[[Item], Result], items: Sequence[Item]
+) -> Iterator[Result]:
     """In order, and with few results in memory at a time."""
     pool, chunk = ThreadPoolExecutor(_SURVEYS_AT_ONCE, "dali_mix"), 64 * _SURVEYS_AT_ONCE
     try:

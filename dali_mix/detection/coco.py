@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, repeat, starmap
 from operator import attrgetter
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 import msgspec
@@ -26,7 +26,6 @@ Id = int | str
 _Side = Annotated[int, msgspec.Meta(ge=0, lt=2**31)] | None
 _Truth = Annotated[float, msgspec.Meta(ge=0, le=1)] | bool | None
 _NULL = msgspec.Raw(b"null")
-_Schema = TypeVar("_Schema")
 
 
 # Fields that are not named here, the outlines above all, are passed over without being built.
@@ -87,7 +86,7 @@ class _ShapedFile(_File):
     annotations: Sequence[_ShapedAnnotation] | None = None
 
 
-def _read(path: str, schema: type[_Schema]) -> _Schema:
+def _read[Schema](path: str, schema: type[Schema]) -> Schema:
     content, text = Path(path).read_bytes(), ""
     try:
         text, content = content.decode(json.detect_encoding(content)), b""

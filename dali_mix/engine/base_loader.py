@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
-from typing import Any, ClassVar, Generic, Literal, Never, Self, TypeVar, cast
+from typing import Any, ClassVar, Literal, Never, Self, cast
 
 import torch
 
@@ -34,11 +34,8 @@ from dali_mix.order.sampler import SamplerEpoch, likely_steps
 from dali_mix.order.steps import Batching, Order, Step
 from dali_mix.render.backends import backend_for
 
-DatasetType = TypeVar("DatasetType", bound=BaseDataset)
-BatchType = TypeVar("BatchType")
 
-
-class BaseLoader(NotADataLoader, ABC, Generic[DatasetType, BatchType]):
+class BaseLoader[DatasetType: BaseDataset, BatchType](NotADataLoader, ABC):
     """The arguments and methods that all loaders share.
 
     Args:
