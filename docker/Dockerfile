@@ -1,5 +1,5 @@
 # CUDA's libraries come as wheels, and the driver from the host, so a plain Python image serves.
-FROM python:3.11.13-slim-bookworm
+FROM python:3.14.8-slim-bookworm
 
 # The CPU path compiles the kernels with the system's compiler.
 RUN apt-get update \
