@@ -8,7 +8,7 @@ import numpy as np
 
 from dali_mix.core.boxes import Boxes
 
-Field = np.ndarray | list[str]
+type Field = np.ndarray | list[str]
 """Numbers or arrays with a row for each sample, in a dtype that torch has, or else text."""
 
 

@@ -44,7 +44,7 @@ class Texts:
         return [self._bytes[span].decode("utf-8", "surrogatepass") for span in spans]
 
 
-FieldColumn = np.ndarray | Texts
+type FieldColumn = np.ndarray | Texts
 
 
 def type_of(column: FieldColumn) -> np.dtype:

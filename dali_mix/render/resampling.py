@@ -20,7 +20,7 @@ from dali_mix.render.pixel_ops import run_ops
 from dali_mix.render.stages import empty_canvases, needed_parts, run_stage
 from dali_mix.tables import WINDOW
 
-Places = np.ndarray | slice
+type Places = np.ndarray | slice
 """Ascending places among a batch's opened images."""
 ALL = slice(None)
 
