@@ -4,7 +4,7 @@ import errno
 import logging
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -74,12 +74,18 @@ def list_folder(folder: str, others: Others | None = None) -> tuple[list[str], l
 def walk(
     root: str, folder: str, above: tuple[str, ...], others: Others | None = None
 ) -> Iterator[tuple[str, list[str]]]:
-    """Each folder with its images, a level at a time, so that a slow drive lists many at once."""
+    """Each folder with its images, a level at a time, so that a slow drive lists many at once.
+
+    `above` has the real paths of the folder's parents, if it is not the root.
+    """
 
     def visit(place: tuple[str, tuple[str, ...]]) -> tuple[str, list[str], list[str], Others]:
-        real, own = os.path.realpath(os.path.join(root, place[0])), Others()
+        (name, parents), own = place, Others()
+        real = os.path.join(parents[-1], os.path.basename(name)) if parents else root
+        if not parents or os.path.islink(real):  # `realpath` would look at every parent again
+            real = os.path.realpath(real)
         # A link to a parent would never end.
-        return real, *(([], []) if real in place[1] else list_folder(real, own)), own
+        return real, *(([], []) if real in parents else list_folder(real, own)), own
 
     level = [(folder, above)]
     while level:
@@ -90,15 +96,19 @@ def walk(
             if real not in parents:
                 yield name, images
             level += [(os.path.join(name, each), (*parents, real)) for each in folders]
-            if others is not None:
+            if own and others is not None:
                 others += own
 
 
-def find_images(root: str, folder: str = "", others: Others | None = None) -> list[str]:
-    """The images at any depth below `folder`, relative to `root`, in torchvision's order."""
-    found = sorted(walk(root, folder, (os.path.realpath(root),) if folder else (), others))
-    prefixed = ((os.path.join(parent, ""), names) for parent, names in found)
-    return [prefix + name for prefix, names in prefixed for name in names]
+def _joined(folders: Iterable[tuple[str, list[str]]]) -> str:
+    """The images' paths in torchvision's order, each after a NUL. One text takes little memory."""
+    found = sorted(folder for folder in folders if folder[1])
+    return "".join(("\0" + os.path.join(name, "")).join(["", *images]) for name, images in found)
+
+
+def find_images(root: str, others: Others | None = None) -> list[str]:
+    """The images at any depth below `root`, relative to it, in torchvision's order."""
+    return _joined(walk(root, "", (), others)).split("\0")[1:]
 
 
 def _check_are_classes(root: str, folders: list[str]) -> None:
@@ -163,7 +173,7 @@ class ImageFolder(FileDataset):
         if by_class := labeled and values is None:
             self._list_classes(class_to_idx, others)
         else:
-            self.paths.extend(find_images(self.root, "", others))
+            self.paths.extend(find_images(self.root, others))
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in others.most_common(8))
         if not len(self.paths):
             raise ValueError(
@@ -179,15 +189,14 @@ class ImageFolder(FileDataset):
     def _list_classes(self, class_to_idx: Mapping[str, int] | None, others: Others) -> None:
         folders, loose = list_folder(self.root, others)
         self.set_classes(folders if class_to_idx is None else class_to_idx)
-        numbers, counts = [], []
+        numbers, counts, above = [], [], (os.path.realpath(self.root),)
 
         def list_class(folder: str) -> tuple[str, Others]:
-            """As one text, since many classes' names wait in memory at a time."""
-            return "\0".join(find_images(self.root, folder, own := Others())), own
+            return _joined(walk(self.root, folder, above, own := Others())), own
 
         listed = scan(list_class, folders, "Listing the classes", len(folders))
         for folder, (text, own) in zip(folders, listed, strict=True):
-            names = text.split("\0") if text else []
+            names = text.split("\0")[1:]
             others += own
             if names and folder not in self.class_to_idx:
                 raise ValueError(

@@ -6,8 +6,8 @@ from PIL import Image
 
 from dali_mix.data.urls import is_url, split_query
 
-# Video, scientific containers that Pillow only names, and PostScript, which is a program.
 USUAL_EXTENSIONS = (".jpg", ".JPEG", ".png")
+# Video, scientific containers that Pillow only names, and PostScript, which is a program.
 _NOT_STILL_IMAGES = {"BUFR", "EPS", "FLI", "GRIB", "HDF5", "MPEG", "WMF"}
 _NEED_A_PLUGIN = {".heic", ".heif", ".jxl"}  # listed, so that they fail aloud without one
 
