@@ -18,6 +18,7 @@ _COLOR_RAW_MODES = {  # "R" is the first of separate planes
     f"{bands};16{order}" for bands in ("RGB", "RGBA", "RGBX", "R") for order in "BLN"
 }
 _GREY_ALPHA_RAW_MODE = "LA;16B"
+_HEIF_DEPTH = re.compile(rb"pixi\0{4}[\1-\4]([\1-\x10])")  # after the version and channel count
 
 
 class UnknownRange(ValueError):
@@ -138,6 +139,15 @@ def correct_raw_modes(image: Any) -> None:
         _change_raw_modes(image, lambda mode: mode + depth * (mode in ("R", "G", "B", "A")))
 
 
+def check_takes_value_range(content: bytes) -> None:
+    """The decoders of AVIF and HEIC scale deep values before we see them."""
+    if content[4:8] == b"ftyp" and (depth := _HEIF_DEPTH.search(content)) and ord(depth[1]) > 8:
+        raise UnknownRange(
+            f"Pillow scales its {ord(depth[1])} bits itself, so value_range cannot be applied. "
+            f"Leave value_range out, or convert the file to a 16-bit PNG or TIFF"
+        )
+
+
 def loading_alters_values(image: Image.Image) -> bool:
     """Whether an image is not loaded yet, and has deep values that Pillow would cut or scale."""
     if not (tiles := getattr(image, "tile", None)):
@@ -146,7 +156,7 @@ def loading_alters_values(image: Image.Image) -> bool:
     if image.format == "PPM":
         return tiles[0].codec_name != "raw" and len(arguments) == 2 and arguments[1] > 255
     if image.format == "JPEG2000":
-        return image.mode == "I;16"
+        return True  # or may have: in colour, only the codestream gives the depth
     deep = arguments[0] in (*_COLOR_RAW_MODES, _GREY_ALPHA_RAW_MODE)
     return deep and image.format in ("PNG", "TIFF")
 
@@ -166,7 +176,7 @@ def deep_file(
     if image.format == "PPM":
         return image, _netpbm(content, image)
     if image.format == "JPEG2000":
-        return image, _jpeg2000(content, np.asarray(load(image))[..., None])
+        return image, _jpeg2000(content, load(image))
 
     def unpacked(image: Any, raw_mode: Callable[[str], str]) -> np.ndarray:
         _change_raw_modes(image, raw_mode)
@@ -203,10 +213,18 @@ def _netpbm(content: bytes, image: Any) -> DeepImage:
     return DeepImage(values.reshape(shape), tile.args[1])
 
 
-def _jpeg2000(content: bytes, loaded: np.ndarray) -> DeepImage:
-    """Pillow has made the values positive, and shifted them to the top of 16 bits."""
+def _jpeg2000(content: bytes, image: Image.Image) -> DeepImage | None:
     depth = content[content.index(_JPEG2000_START) + _JPEG2000_DEPTH_AT]
     signed, bits = depth >> 7, (depth & 127) + 1
+    if image.mode != "I;16":
+        if bits > 8:
+            raise OSError(
+                f"Pillow cuts this JPEG 2000's {bits} bits to 8, and turns white into black as it "
+                f"does so. Convert it to a 16-bit PNG or TIFF"
+            )
+        return None
+    # Pillow has made the values positive, and shifted them to the top of 16 bits.
+    loaded = np.asarray(image)[..., None]
     values = loaded >> 16 - bits if bits <= 16 else loaded.astype(np.int64) << bits - 16
     if signed:
         return DeepImage(values.astype(np.int32) - (1 << bits - 1), None)

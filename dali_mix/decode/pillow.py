@@ -9,7 +9,13 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from dali_mix.core import process
-from dali_mix.data.deep import UnknownRange, correct_raw_modes, deep_file, loading_alters_values
+from dali_mix.data.deep import (
+    UnknownRange,
+    check_takes_value_range,
+    correct_raw_modes,
+    deep_file,
+    loading_alters_values,
+)
 from dali_mix.data.formats import still_formats
 from dali_mix.data.pixels import PixelOptions, Pixels, turn_of
 from dali_mix.errors import BadImageError, reason_for
@@ -103,8 +109,9 @@ def _load(image: Image.Image) -> Image.Image:
 
 
 def _decode(content: bytes, image: Image.Image, options: PixelOptions) -> tuple[bytes, Size]:
+    if exact := options.value_range is not None:
+        check_takes_value_range(content)
     if loading_alters_values(image):
-        exact = options.value_range is not None
         image, deep = deep_file(content, lambda: _open(content), _load, exact)
         pixels = Pixels(deep or image, turn_of(image))
     else:

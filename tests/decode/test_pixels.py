@@ -306,6 +306,26 @@ def test_an_image_that_needs_value_range_is_named_and_never_skipped(tmp_path, on
         list(small_loader(data, train=False, on_error=on_error))
 
 
+@pytest.mark.parametrize("form", [bytes, lambda content: Image.open(io.BytesIO(content))])
+def test_deep_colour_jpeg_2000_is_refused_since_pillow_turns_its_white_black(form):
+    image = Image.fromarray(spread(COLOR, 0, 255, "u1"))
+    content = bytearray(saved(image, "JPEG2000", no_jp2=True))
+    assert_shows(read(form(content)), COLOR)
+    content[42:51:3] = [15] * 3  # each channel's depth, less one
+    with pytest.raises(BadSamples, match="16 bits to 8"):
+        read(form(content))
+
+
+def test_deep_avif_refuses_a_value_range_that_would_be_ignored():
+    content = bytearray(saved(picture(), "AVIF"))
+    np.testing.assert_array_equal(read(content, value_range=(0, 500)), read(content))
+    content[content.index(b"av1C") + 6] |= 0x40  # the codec's flag for 10 bits
+    depths = content.index(b"pixi") + 9
+    content[depths : depths + 3] = [10] * 3
+    with pytest.raises(AmbiguousSamples, match="10 bits itself, so value_range cannot"):
+        read(content, value_range=(0, 500))
+
+
 def planar_tiff(values, compressed):
     """Little-endian, with one strip for each plane."""
     planes = [plane.astype("<u2").tobytes() for plane in values.transpose(2, 0, 1)]
