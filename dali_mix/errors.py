@@ -33,22 +33,19 @@ class NoLabelsError(ValueError):
     """Labels were asked for, and the data has none at all."""
 
 
-class BadSamples(Exception):
+class _SampleErrors(Exception):
+    def __init__(self, reasons: Mapping[int, str]) -> None:
+        super().__init__(reasons)
+        self.reasons = dict(reasons)
+        """By index in the data set."""
+
+
+class BadSamples(_SampleErrors):
     """Tells the loader which samples failed, so that it can name or replace them."""
 
-    def __init__(self, reasons: Mapping[int, str]) -> None:
-        super().__init__(reasons)
-        self.reasons = dict(reasons)
-        """By index in the data set."""
 
-
-class AmbiguousSamples(ValueError):
+class AmbiguousSamples(_SampleErrors, ValueError):
     """Samples that are sound but need one of the loader's arguments. They are never skipped."""
-
-    def __init__(self, reasons: Mapping[int, str]) -> None:
-        super().__init__(reasons)
-        self.reasons = dict(reasons)
-        """By index in the data set."""
 
 
 def raise_if_shortage(error: Exception) -> None:

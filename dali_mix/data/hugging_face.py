@@ -9,6 +9,8 @@ from dali_mix.data.classes import Classes, number_classes
 from dali_mix.data.encoded import Loadable, as_encoded
 from dali_mix.data.encoding import encode_labels
 from dali_mix.data.fields import Where, at_position
+from dali_mix.data.map_rows import each_sample
+from dali_mix.data.parallel import read_each
 from dali_mix.data.rows import Column, RowLayout, Wanted
 
 
@@ -38,16 +40,23 @@ class ArrowColumns:
         self._images = self._data.select_columns([self.layout.image])
         self._is_image_feature = self.layout.image in images
 
-    def images(self, indices: list[int]) -> list[Any]:
+    def images(self, indices: list[int]) -> list[Loadable]:
+        (cells,) = read_each(self._cells, [indices], (id(self), "batches"))
+        return each_sample(indices, cells, self._encoded, id(self))
+
+    def image_at(self, index: int) -> Any:
+        return self._cells([index])[0]
+
+    def _cells(self, indices: list[int]) -> list[Any]:
         return self._images[indices].column(0).to_pylist() if indices else []
 
     def names(self, indices: list[int]) -> list[Any]:
-        """Like `images`, but without copying the content of an `Image` column."""
+        """The image cells, without copying the content of an `Image` column."""
         if indices and self._is_image_feature:
             return list(self._images[indices].flatten().column(1).to_pylist())
-        return self.images(indices)
+        return self._cells(indices)
 
-    def encoded(self, image: Any) -> Loadable:
+    def _encoded(self, image: Any) -> Loadable:
         encoded = as_encoded(image)
         if self._is_image_feature and isinstance(encoded, str) and "://" in encoded:
             opener = sys.modules["datasets.utils.file_utils"].xopen  # as in zip://1.jpg::all.zip

@@ -1,19 +1,17 @@
-"""Any data set with `__len__` and `__getitem__`."""
+"""The labels, values and fields of any data set with `__len__` and `__getitem__`."""
 
 import os
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property, partial
-from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import torch
 
 from dali_mix.core.fingerprint import Probe
 from dali_mix.core.samples import Field, Samples
 from dali_mix.data.base import BaseDataset, check_regression
 from dali_mix.data.classes import UNLABELED, Classes
-from dali_mix.data.encoded import Loadable, as_encoded, bytes_held
+from dali_mix.data.encoded import Loadable, as_encoded
 from dali_mix.data.encoding import LabelEncoder, are_rows, encode_labels, expand_labels, has_lists
 from dali_mix.data.fields import (
     FieldColumn,
@@ -23,17 +21,14 @@ from dali_mix.data.fields import (
     as_values,
     field_sources,
     in_type,
-    plain,
     type_of,
 )
 from dali_mix.data.hugging_face import ArrowColumns, is_hugging_face
-from dali_mix.data.parallel import read_each, scan
+from dali_mix.data.map_rows import MapRows, check_map_style
 from dali_mix.data.paths import start_of
-from dali_mix.data.rows import Column, RowLayout, Wanted, gather_values
-from dali_mix.data.urls import public_name, without_secrets
-from dali_mix.errors import BadSamples, reason_for
+from dali_mix.data.rows import Column, Wanted, gather_values
+from dali_mix.data.urls import public_name
 
-_ROWS_IN_A_SCANNED_BATCH = 64
 _SAMPLES_FOR_TYPES, _SAMPLES_FOR_LABEL_FORM = 32, 256
 
 
@@ -42,65 +37,6 @@ def own_classes(data: object) -> Classes | None:
     if isinstance(numbers, Mapping) and numbers and (names is None or len(names) == len(numbers)):
         return numbers
     return names if names is not None and len(names) else None
-
-
-def check_map_style(data: Any) -> None:
-    kind = type(data).__name__
-    if isinstance(data, Mapping) and 0 not in data:
-        raise ValueError(f"expected one data set, got a {kind}; pick one of {list(data)[:5]}")
-    if isinstance(data, np.ndarray | torch.Tensor):
-        raise ValueError(f"expected a data set, got a {kind}; use dm.ImageArray(images, labels)")
-    if hasattr(data, "iloc"):
-        raise ValueError(f"expected a data set, got a {kind}; use dm.ImageList(paths, labels)")
-    indexed = hasattr(data, "__len__") and hasattr(data, "__getitem__")
-    if not indexed or isinstance(data, torch.utils.data.IterableDataset | str | bytes):
-        raise ValueError(
-            f"expected a folder, or a data set with __len__ and __getitem__, got {kind}"
-        )
-    if not len(data):
-        raise ValueError(f"expected a data set with samples, got an empty {kind}")
-
-
-def _reads_batches(data: object) -> bool:
-    """A subclass that overrides only `__getitem__` must be asked through it."""
-    for kind in type(data).__mro__:
-        if "__getitems__" in vars(kind) or "__getitem__" in vars(kind):
-            return callable(vars(kind).get("__getitems__"))
-    return False
-
-
-class _Bad(NamedTuple):
-    reason: str
-
-
-def each_sample(
-    indices: Sequence[int],
-    items: Sequence[Any],
-    read: Callable[[Any], Any],
-    kind: Hashable = "samples",
-    size: Callable[[Any], int] = bytes_held,
-) -> list[Any]:
-    """As `read_each`. An OSError marks a sample as bad, and any other is a fault in the code."""
-
-    def attempt(place: int) -> Any:
-        try:
-            return read(items[place])
-        except OSError as error:
-            reason = reason_for(error, f"sample {indices[place]}")
-            reason += f": {error.filename!r}" if error.filename else ""
-            return _Bad(without_secrets(reason))
-        except Exception as error:
-            error.add_note(f"in sample {indices[place]} of the data set")
-            raise
-
-    def held(result: Any) -> int:
-        return 0 if isinstance(result, _Bad) else size(result)
-
-    results = read_each(attempt, range(len(indices)), kind, held)
-    if _Bad in map(type, results):
-        pairs = zip(indices, results, strict=True)
-        raise BadSamples({index: each.reason for index, each in pairs if isinstance(each, _Bad)})
-    return results
 
 
 def _cells(rows: Sequence[Any], column: Column) -> list[Any]:
@@ -152,8 +88,7 @@ class MapDataset(BaseDataset):
             check_regression(label, classes, labeled)
         self._data, self._count, self._stated_types = data, len(data), dict(field_types or {})
         self._wanted = Wanted(image, label, labeled, values, field_sources(fields, field_types))
-        self._layout: RowLayout | None = None
-        self._reads_batches = _reads_batches(data)
+        self._rows = MapRows(data, self._wanted)
         self._types: dict[str, np.dtype] = {}
         self.fields: dict[str, FieldColumn] = {}
         self._arrow = ArrowColumns(data, self._wanted) if is_hugging_face(data) else None
@@ -163,7 +98,8 @@ class MapDataset(BaseDataset):
         if values is not None or self._wanted.fields:
             indices, rows = self._rows_for_types()  # which also settles the layout
             self.value_shape = None if values is None else self._targets(indices, rows).shape[1:]
-        unlabeled = not labeled or (self._layout is not None and self._layout.label is None)
+        layout = self._rows.layout
+        unlabeled = not labeled or (layout is not None and layout.label is None)
         self.holds_labels = unlabeled and values is None
         if self.regression:
             classes = []
@@ -174,8 +110,7 @@ class MapDataset(BaseDataset):
         self.set_classes(classes)
 
     def _hold_columns(self, arrow: ArrowColumns, classes: Classes | None) -> None:
-        self._layout, values = arrow.layout, self._wanted.values
-        if values is None:
+        if (values := self._wanted.values) is None:
             self.labels, classes = arrow.labels(classes)
             self.set_classes(classes)
         else:
@@ -184,7 +119,7 @@ class MapDataset(BaseDataset):
     def _rows_for_types(self) -> tuple[Sequence[int], Sequence[Any]]:
         in_memory = isinstance(self._data, list | tuple)
         some = range(len(self)) if in_memory else self.probe_indices(_SAMPLES_FOR_TYPES)
-        indices, rows = zip(*self._readable_rows(some), strict=True)
+        indices, rows = zip(*self._rows.readable(some), strict=True)
         return indices, rows
 
     @property
@@ -216,7 +151,11 @@ class MapDataset(BaseDataset):
 
     @property
     def notes(self) -> list[str]:  # type: ignore[override]
-        return self._layout.notes if self._layout else []
+        return layout.notes if (layout := self._source.layout) else []
+
+    @property
+    def _source(self) -> ArrowColumns | MapRows:
+        return self._arrow or self._rows
 
     @property
     def reads_rows(self) -> bool:  # type: ignore[override]
@@ -226,101 +165,17 @@ class MapDataset(BaseDataset):
     def changeable_parts(self) -> Mapping[str, object]:
         return super().changeable_parts() if self._arrow else {"data": self._data}
 
-    def _row(self, index: int) -> Any:
-        return self._checked(self._data[index])
-
-    def _batch(self, numbers: list[int]) -> list[Any] | None:
-        """The rows from `__getitems__`, or None if they must be read one by one."""
-        if not self._reads_batches or not numbers:
-            return None
-        try:
-            (rows,) = read_each(self._data.__getitems__, [list(numbers)], (id(self), "batches"))
-        except OSError as error:  # alone, each bad sample names itself
-            reason_for(error, f"the batch with sample {numbers[0]}")
-            return None
-        if isinstance(rows, list) and len(rows) == len(numbers):
-            return rows
-        self._reads_batches = False  # it collates, for a DataLoader's own collate_fn
-        return None
-
-    def _read(self, numbers: list[int], wanted: Sequence[bool]) -> list[tuple[Any, Any]]:
-        """Each sample's row and, if it is wanted, its `Loadable` image."""
-        batch = self._batch(numbers)
-
-        def read(place: int) -> tuple[Any, Any]:
-            row = self._checked(self._data[numbers[place]] if batch is None else batch[place])
-            return row, as_encoded(self._image(row)) if wanted[place] else None
-
-        return each_sample(
-            numbers, range(len(numbers)), read, id(self), lambda pair: bytes_held(pair[1])
-        )
-
-    def _checked(self, row: Any) -> Any:
-        """A dict or a tuple. The first one that is read settles the layout."""
-        if not isinstance(row, Mapping | tuple | list):
-            if self._wanted.labeled:
-                raise ValueError(
-                    f"expected each sample to be (image, label) or a dict, got {row!r:.80}; "
-                    f"for images alone, use dm.MapDataset(data, labeled=False)"
-                )
-            row = (row,)
-        columns = row.keys() if isinstance(row, Mapping) else range(len(row))
-        if self._layout is None:
-            self._layout = RowLayout(columns, self._wanted)
-        self._layout.check(columns)
-        return row
-
-    def _readable_rows(
-        self,
-        indices: Sequence[int],
-        keep: Callable[[int, Any], Any] = lambda index, row: row,
-        what: str = "Reading samples",
-    ) -> Iterator[tuple[int, Any]]:
-        """What to `keep` of each row. The loader names or skips the others in their turn."""
-
-        def read(some: Sequence[int]) -> list[Any]:
-            batch, kept = self._batch(list(some)) if len(some) > 1 else None, []
-            for place, index in enumerate(some):
-                try:
-                    row = self._checked(self._data[index] if batch is None else batch[place])
-                    kept.append(keep(index, row))
-                except OSError as error:
-                    reason_for(error, f"sample {index}")
-                    kept.append(error)
-            return kept
-
-        size = _ROWS_IN_A_SCANNED_BATCH if self._reads_batches else 1
-        starts = range(0, len(indices), size)
-        parts = scan(read, (indices[start : start + size] for start in starts), what, len(starts))
-        failure, found = None, False
-        for index, kept in zip(indices, chain.from_iterable(parts), strict=True):
-            if isinstance(kept, OSError):
-                failure = kept
-            else:
-                yield index, kept
-                found = True
-        if failure and not found:
-            raise failure
-
-    def _image(self, row: Any) -> Any:
-        assert self._layout
-        return row[self._layout.image]
-
-    def _label(self, row: Any) -> Any:
-        assert self._layout
-        return plain(row[self._layout.label])
-
     @cached_property
     def labels(self) -> np.ndarray:  # type: ignore[override]
         return self._read_labels(self.class_to_idx)[0]
 
     def _read_labels(self, classes: Classes | None) -> tuple[np.ndarray, Classes]:
         def label_of(index: int, row: Any) -> Any:
-            return self._targets([index], [row])[0] if self.regression else self._label(row)
+            return self._targets([index], [row])[0] if self.regression else self._rows.label_in(row)
 
         indices, labels = [], []
         hint = "Reading every label (a `classes` list saves this)"
-        for index, label in self._readable_rows(range(len(self)), label_of, hint):
+        for index, label in self._rows.readable(range(len(self)), label_of, hint):
             indices.append(index)
             labels.append(label)
         if self.regression:
@@ -335,8 +190,8 @@ class MapDataset(BaseDataset):
     def _lists_are_rows(self) -> bool:
         """One label may not tell: with two classes, [0, 1] is the second one, or both."""
         count = _SAMPLES_FOR_LABEL_FORM if len(self.classes) <= 2 else _SAMPLES_FOR_TYPES
-        labels = [self._label(row) for _, row in self._readable_rows(self.probe_indices(count))]
-        return are_rows(labels, len(self.classes))
+        rows = self._rows.readable(self.probe_indices(count))
+        return are_rows([self._rows.label_in(row) for _, row in rows], len(self.classes))
 
     def _targets(self, indices: Sequence[int], rows: Sequence[Any]) -> np.ndarray:
         where = _in_sample(indices)
@@ -351,7 +206,7 @@ class MapDataset(BaseDataset):
             return values
         if self.holds_labels or not self.classes:
             return np.full(len(rows), UNLABELED)
-        labels = list(map(self._label, rows))
+        labels = list(map(self._rows.label_in, rows))
         if (several := has_lists(labels)) and not all(has_lists([label]) for label in labels):
             raise ValueError("expected one class in every sample or a list in every one, got both")
         encoder = LabelEncoder(self.class_to_idx, len(self.classes), where)
@@ -366,13 +221,10 @@ class MapDataset(BaseDataset):
             if name == "index":
                 fields[name] = np.array(indices, np.int64)
             elif name == "path":
-                fields[name] = list(map(_path_of, indices, map(self._image, rows)))
+                fields[name] = list(map(_path_of, indices, map(self._rows.image_in, rows)))
             else:
-                entries, stated = (
-                    _cells(rows, self._wanted.fields[name]),
-                    name in self._stated_types,
-                )
-                kind = self._types[name]
+                entries, kind = _cells(rows, self._wanted.fields[name]), self._types[name]
+                stated = name in self._stated_types
                 fields[name] = in_type(name, entries, kind, stated, _in_sample(indices))
         return fields
 
@@ -383,23 +235,16 @@ class MapDataset(BaseDataset):
 
     def paths_of(self, indices: np.ndarray) -> list[str]:
         numbers = indices.tolist()
-        if self._arrow:
-            return list(map(_path_of, numbers, self._arrow.names(numbers)))
-        rows = [row for row, _ in self._read(numbers, [False] * len(numbers))]
-        return list(map(_path_of, numbers, map(self._image, rows)))
+        return list(map(_path_of, numbers, self._source.names(numbers)))
 
     def images(self, indices: np.ndarray) -> list[Loadable]:
-        numbers = indices.tolist()
-        if not (arrow := self._arrow):
-            return [image for _, image in self._read(numbers, [True] * len(numbers))]
-        (cells,) = read_each(arrow.images, [numbers], (id(self), "batches"))
-        return each_sample(numbers, cells, arrow.encoded, id(self))
+        return self._source.images(indices.tolist())
 
     def fetch(self, indices: np.ndarray, wanted: np.ndarray, fields: Sequence[str] = ()) -> Samples:
         if self._arrow or (self.holds_labels and not fields):
             return super().fetch(indices, wanted, fields)
         self.check_fields(fields)
-        pairs = self._read(numbers := indices.tolist(), wanted.tolist())
+        pairs = self._rows.read(numbers := indices.tolist(), wanted.tolist())
         rows, images = [row for row, _ in pairs], [each for _, each in pairs if each is not None]
         labels = self._targets(numbers, rows)
         return Samples(indices, images, labels, self._fields(numbers, rows, fields))
@@ -411,7 +256,7 @@ class MapDataset(BaseDataset):
 
     def describe(self, index: int) -> str:
         try:
-            image = self._arrow.images([index])[0] if self._arrow else self._image(self._row(index))
+            image = self._source.image_at(index)
         except OSError:
             image = None
         if isinstance(image, Mapping) and image.get("bytes") is not None and image.get("path"):
@@ -423,8 +268,8 @@ class MapDataset(BaseDataset):
         for index in self.probe_indices():
             parts.append(seen := Probe())
             try:
-                row = None if self._arrow else self._row(index)
-                image = self._arrow.images([index])[0] if self._arrow else self._image(row)
+                row = None if self._arrow else self._rows.row(index)
+                image = self._arrow.image_at(index) if self._arrow else self._rows.image_in(row)
                 # Decoded pixels may have passed through a random transform.
                 if isinstance(image, str | bytes | bytearray | memoryview | os.PathLike | Mapping):
                     encoded = as_encoded(image)

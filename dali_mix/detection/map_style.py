@@ -9,7 +9,7 @@ import numpy as np
 
 from dali_mix.data.encoded import Loadable, as_encoded
 from dali_mix.data.fields import FieldTypes, plain
-from dali_mix.data.map_style import check_map_style, each_sample
+from dali_mix.data.map_rows import check_map_style, each_sample
 from dali_mix.data.parallel import scan
 from dali_mix.data.paths import Paths
 from dali_mix.data.versions import Version

@@ -10,7 +10,7 @@ from dali_mix.core.fingerprint import Probe
 from dali_mix.data.classes import Classes
 from dali_mix.data.encoded import Loadable, as_encoded
 from dali_mix.data.fields import FieldTypes
-from dali_mix.data.map_style import check_map_style, each_sample
+from dali_mix.data.map_rows import check_map_style, each_sample
 from dali_mix.data.paths import start_of
 from dali_mix.segmentation.data import SegmentationDataset
 from dali_mix.segmentation.mask_file import MaskReader
