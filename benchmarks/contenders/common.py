@@ -76,7 +76,8 @@ def endless_loader(
     dataset: Any, setup: Setup, workers: int | None = None, **options: Any
 ) -> torch.utils.data.DataLoader:
     """A `DataLoader` whose workers run on into the next epoch, so short epochs cost it nothing."""
-    defaults = {"shuffle": True, "drop_last": True, "pin_memory": setup.gpu}
+    defaults: dict[str, Any] = {"shuffle": True, "drop_last": True, "pin_memory": setup.gpu}
+    defaults["multiprocessing_context"] = "fork"  # the data sets hold closures
     return MultiEpochsDataLoader(
         dataset, setup.batch_size, num_workers=workers or setup.cores, **defaults | options
     )
