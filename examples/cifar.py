@@ -12,13 +12,11 @@ from pathlib import Path
 import torch
 
 import dali_mix as dm
-from dali_mix.trainer import evaluate, find_splits, folder_or_shapes, small_network
+from dali_mix.trainer import evaluate, folder_or_shapes, require_splits, small_network
 
 
 def train_and_test(folder: Path, epochs: int) -> float:
-    train_folder, test_folder = find_splits(folder)
-    if test_folder is None:
-        raise SystemExit(f"expected train/ and test/ or val/ in {folder}")
+    train_folder, test_folder = require_splits(folder)
     train = dm.Loader(
         train_folder,
         batch_size=64,

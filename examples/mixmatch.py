@@ -7,28 +7,20 @@ each class are used. Without it, the data are generated shapes.
 """
 
 import argparse
-from collections.abc import Iterator
+from itertools import chain, repeat
 from pathlib import Path
 
 import numpy as np
 import torch
 
 import dali_mix as dm
-from dali_mix.trainer import evaluate, find_splits, fit, folder_or_shapes, small_network
+from dali_mix.trainer import evaluate, fit, folder_or_shapes, require_splits, small_network
 
 BATCH_SIZE = 32
 
 
-def endless_views(loader: dm.Loader) -> Iterator[torch.Tensor]:
-    while True:
-        for views, _ in loader:
-            yield views
-
-
 def compare(folder: Path, labels_per_class: int, steps: int) -> dict[str, float]:
-    train_folder, test_folder = find_splits(folder)
-    if test_folder is None:
-        raise SystemExit(f"expected train/ and test/ or val/ in {folder}")
+    train_folder, test_folder = require_splits(folder)
     dataset, rng = dm.ImageFolder(train_folder), np.random.default_rng(0)
     classes = (np.flatnonzero(dataset.labels == label) for label in range(len(dataset.classes)))
     few = np.concatenate([rng.permutation(members)[:labels_per_class] for members in classes])
@@ -46,7 +38,8 @@ def compare(folder: Path, labels_per_class: int, steps: int) -> dict[str, float]
         fit(plain, labeled, epochs=1)
 
         torch.manual_seed(0)
-        mixmatch, views = dm.nn.MixMatch(model, weight=25, ramp_steps=steps), endless_views(rest)
+        mixmatch = dm.nn.MixMatch(model, weight=25, ramp_steps=steps)
+        views = (images for images, _ in chain.from_iterable(repeat(rest)))  # epoch after epoch
         fit(mixmatch, labeled, epochs=1, loss=lambda x, y: mixmatch(x, y, next(views)).total)
         accuracies = {"labels alone": evaluate(plain, test), "MixMatch": evaluate(model, test)}
     for name, accuracy in accuracies.items():

@@ -10,16 +10,14 @@ import argparse
 from pathlib import Path
 
 import dali_mix as dm
-from dali_mix.trainer import evaluate, find_splits, fit, folder_or_shapes, small_network
+from dali_mix.trainer import evaluate, fit, folder_or_shapes, require_splits, small_network
 
 HIDDEN_SHARES = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5)
 RECIPES = {"no erasing": [], "erasing": [dm.RandomErasing()]}
 
 
 def accuracies(folder: Path, methods: list[dm.RandomErasing], epochs: int) -> list[float]:
-    train_folder, test_folder = find_splits(folder)
-    if test_folder is None:
-        raise SystemExit(f"expected train/ and test/ or val/ in {folder}")
+    train_folder, test_folder = require_splits(folder)
     crop = dm.RandomCrop(32, padding=4)
     train = dm.Loader(
         train_folder, 64, crop=crop, augment=methods, channels_last=True, cache="ram", seed=0

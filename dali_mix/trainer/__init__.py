@@ -3,7 +3,7 @@
 from dali_mix.trainer.loop import evaluate, fit
 from dali_mix.trainer.network import small_network
 from dali_mix.trainer.shapes import folder_or_shapes, write_shapes
-from dali_mix.trainer.splits import find_splits, hold_out
+from dali_mix.trainer.splits import find_splits, hold_out, require_splits
 
 __all__ = [
     "evaluate",
@@ -11,6 +11,7 @@ __all__ = [
     "fit",
     "folder_or_shapes",
     "hold_out",
+    "require_splits",
     "small_network",
     "write_shapes",
 ]

@@ -38,6 +38,7 @@ def fit(
     It also gets a loader's `fields`, if any. `autocast` runs it in bfloat16.
     """
     steps = checks.integer("epochs", epochs, 1) * len(batches)
+    checks.integer("the number of batches", len(batches), 1)
     device = next(model.parameters()).device
     cross_entropy = MixedCrossEntropy()
     loss = loss or (lambda images, targets, *_: cross_entropy(model(images), targets))

@@ -1,4 +1,4 @@
-"""Which images train a model, and which judge it."""
+"""Training and validation splits."""
 
 import os
 from pathlib import Path
@@ -15,15 +15,28 @@ def find_splits(folder: str | os.PathLike[str]) -> tuple[Path, Path | None]:
         return Path(folder), None
     held_out = [found.pop(name) for name in ("val", "valid", "validation", "test") if name in found]
     if not held_out and any(name[0] not in "._" for name in found.keys() - {"train"}):
-        return Path(folder), None  # a class of trains
+        if any(path.is_dir() and path.name[0] not in "._" for path in found["train"].iterdir()):
+            raise ValueError(
+                f"expected val/ or test/ beside {found['train']}, got other folders, which may or "
+                f"may not be classes: pass {found['train']} itself if it holds the classes"
+            )
+        return Path(folder), None  # "train" is a class, as among vehicles
     return found["train"], held_out[0] if held_out else None
+
+
+def require_splits(folder: str | os.PathLike[str]) -> tuple[Path, Path]:
+    """`folder`'s train/ and its val/ or test/, which must both exist."""
+    train, held_out = find_splits(folder)
+    if held_out is None:
+        raise ValueError(f"expected train/ and val/ or test/ in {folder}")
+    return train, held_out
 
 
 def hold_out(labels: np.ndarray, share: float, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
     """The indices that are kept, and those of a random `share` of each class.
 
-    A class of two or more samples is on both sides. Classes take turns in both lists, so the
-    head of either is balanced too.
+    A class of two or more samples is on both sides. Both lists interleave the classes, so that
+    any prefix of either is stratified too.
     """
     order, places, counts = shuffled_by_class(labels, seed)
     held = places < np.minimum(np.maximum(np.rint(counts * share), 1), counts - 1).repeat(counts)

@@ -73,6 +73,20 @@ def test_a_copy_mixes_its_own_model():
     torch.testing.assert_close(logits, mixed_by_hand(classifier(), 1, images, matrix))
 
 
+def test_a_residual_block_can_be_mixed_but_not_its_branch():
+    class Block(nn.Sequential):
+        def forward(self, maps):
+            return (maps + super().forward(maps)).flatten(1)
+
+    def model():
+        block = Block(nn.Conv2d(3, 3, 1))
+        return nn.Sequential(block, nn.ReLU(inplace=True), nn.Linear(144, CLASSES))
+
+    dm.nn.ManifoldMixup(model(), ["input", "0", "1"])(*batch())[0].sum().backward()
+    with pytest.raises(ValueError, match=r"'0\.0', got a path around it"):
+        dm.nn.ManifoldMixup(model(), ["0", "0.0"])(*batch())
+
+
 class Around(nn.Module):
     def __init__(self, call):
         super().__init__()
@@ -87,6 +101,7 @@ class Around(nn.Module):
     [
         (lambda layer, x: x, "'layer' to run once .* got 0 runs"),
         (lambda layer, x: layer(layer(x)), "got 2 runs"),
+        (lambda layer, x: x + layer(x), "pass through layer 'layer', got a path around it"),
         (lambda layer, x: layer(x.T).T, r"batch of 6 first, got .*\(144, 6\)"),
         (partial(checkpoint, use_reentrant=True), "outside activation checkpoints"),
         (partial(checkpoint, use_reentrant=False), "outside activation checkpoints"),

@@ -9,6 +9,7 @@ from dali_mix.trainer import (
     fit,
     folder_or_shapes,
     hold_out,
+    require_splits,
     small_network,
     write_shapes,
 )
@@ -68,6 +69,20 @@ def test_find_splits(tmp_path, names, train, val):
     for name in names.split():
         (tmp_path / name).mkdir()
     assert find_splits(tmp_path) == (tmp_path / train, val and tmp_path / val)
+
+
+def test_splits_that_are_missing_or_ambiguous_are_errors(tmp_path):
+    (tmp_path / "train" / "cat").mkdir(parents=True)
+    with pytest.raises(ValueError, match="expected train/ and val/ or test/"):
+        require_splits(tmp_path)
+    (tmp_path / "unlabeled").mkdir()
+    with pytest.raises(ValueError, match="may not be classes"):
+        find_splits(tmp_path)
+
+
+def test_fit_needs_a_batch():
+    with pytest.raises(ValueError, match="number of batches"):
+        fit(small_network(2), [], 1)
 
 
 def test_hold_out_divides_each_class(rng):
