@@ -12,11 +12,13 @@ from dali_mix.nn.targets import describe
 class DropBlock(nn.Module):
     """In training, zeroes squares of each channel of (B, C, H, W) maps, and rescales the rest.
 
-    It adds nothing to a model's `state_dict`.
+    Maps need not be square. It adds nothing to a model's `state_dict`. A batch that is dropped
+    whole gives zeros, where the authors' code divides by zero.
 
     Args:
-        p: the share to drop, were no blocks to overlap. The paper's schedule is
-            `dm.Ramp(0.1, epochs)`. A schedule needs `dm.nn.set_epoch`.
+        p: the share to drop if no blocks overlapped. The paper has `dm.Ramp(0.1, epochs)` in
+            ResNet's fourth stage, and a quarter of that in the third. Training with a schedule
+            before any `dm.nn.set_epoch` is an error.
         block_size: the side of a square, odd or even. It shrinks to fit a smaller map.
     """
 

@@ -25,7 +25,9 @@ def _cross_entropy(logits: torch.Tensor, targets: AnyTargets, smoothing: float) 
 class MixedCrossEntropy(nn.Module):
     """Cross-entropy of (B, K) logits with class numbers, (B, K) rows or `(y_a, y_b, lam)`.
 
-    `lam` is a number or has shape (B,). The loss is computed in float32 or better.
+    `lam` is a number or has shape (B,). The loss is computed in float32 or better. There is no
+    `ignore_index`. Targets that do not fit the logits raise a `ValueError`; on a GPU or in compiled
+    code, a class number out of range fails torch's own index check instead.
 
     Args:
         smoothing: the share of each target that is spread over all classes. Leave it at 0 if
@@ -55,7 +57,8 @@ class JSDLoss(nn.Module):
 
     Args:
         weight: the factor on the divergence.
-        smoothing: label smoothing of the cross-entropy.
+        smoothing: label smoothing of the cross-entropy. The authors' code has none, and timm's
+            `JsdCrossEntropy` has 0.1.
         splits: the number of views, for `Splits(count)`.
     """
 

@@ -14,30 +14,33 @@ from dali_mix.nn.targets import AnyTargets, as_rows, at_least_float32, check_log
 
 
 class MixMatchLosses(NamedTuple):
-    """Scalars, of which `total` is the one to train on."""
+    """Scalars. Train on `total`, which is `labeled` plus the ramped weight times `unlabeled`."""
 
     total: torch.Tensor
     labeled: torch.Tensor
     unlabeled: torch.Tensor
-    """Before its weight."""
 
 
 class MixMatch(nn.Module):
     """A semi-supervised training step: `mixmatch(images, targets, unlabeled).total.backward()`.
 
     `unlabeled` holds `views` views of each of any number of images, view after view, as from
-    `Loader(views=2)`. The mixed batch goes through the model in one pass. Evaluate the model
-    itself. Draws come from torch's generator.
+    `Loader(views=2)`. Draws come from torch's generator. Evaluate the model itself or, as the
+    paper does, a moving average of it (`torch.optim.swa_utils.AveragedModel`).
+
+    Unlike in the authors' code, a sample is never paired with itself, and the mixed samples go
+    through the model as one batch. Theirs are three interleaved batches, of which one updates
+    the batch norms.
 
     Args:
         model: any classifier.
-        alpha: each sample's λ ~ Beta(`alpha`, `alpha`) is folded to at least ½.
+        alpha: each sample's λ ~ Beta(`alpha`, `alpha`) is replaced by max(λ, 1 − λ).
         temperature: sharpens the guessed labels.
         weight: the final factor on the unlabelled loss. The paper's is 75 for 10 classes, and
             150 for 100.
         ramp_steps: the calls in training over which that factor rises from 0. The count is part
             of the `state_dict`.
-        views: as the unlabelled images' loader has it.
+        views: the `views` of the unlabelled images' loader.
     """
 
     steps: torch.Tensor

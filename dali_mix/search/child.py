@@ -24,13 +24,13 @@ _BATCH_SIZE = 64
 class ChildModel:
     """A reward: trains a small network from scratch with a policy, and gives its accuracy.
 
-    A fifth of each class is held out to measure that. The images are decoded once. Every child
-    starts from the same weights and sees the same order and crops, so that chance does little
-    to set two policies apart.
+    The network has four convolutions, and trains with padded crops and flips. A fifth of each class
+    is held out for validation. The images are decoded once. Every child starts from the same
+    weights and sees the same order and crops, which reduces the noise between rewards.
 
     Args:
         folder: class folders. If it holds train/, only that is used, so that val/ and test/
-            stay fit to judge the result.
+            stay unseen.
         size: the side of the images' centre squares, as the child sees them.
         epochs: of each child.
         train_size, val_size: the most images to use; the paper trains on 4,000.

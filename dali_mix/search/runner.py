@@ -30,32 +30,36 @@ class Trial(NamedTuple):
 
 @dataclass(frozen=True)
 class Result:
-    """What a search found."""
+    """What a search found.
+
+    Args:
+        policy: the sub-policies of the `keep` best trials, without trials that earned less than
+            `baseline`. If all did, a policy that changes nothing.
+        path: that policy's file.
+        best: the trial with the highest reward.
+        trials: all trials, in the order in which they ran.
+        baseline: the reward without a policy, where it is known.
+    """
 
     policy: Policy
-    """The sub-policies of the best trials together, without trials that lost to `baseline`.
-    If all lost, a policy that changes nothing."""
     path: Path
-    """That policy's file."""
     best: Trial
     trials: list[Trial]
-    """In the order they were made."""
     baseline: float | None = None
-    """The reward without a policy, where it is known."""
 
 
-def _leaders(trials: Iterable[Trial], keep: int) -> list[Trial]:
+def _best_trials(trials: Iterable[Trial], keep: int) -> list[Trial]:
     """The best trials of different policies. Of equal rewards the earlier comes first."""
-    leaders: dict[Policy, Trial] = {}
+    top: dict[Policy, Trial] = {}
     for trial in sorted(trials, key=lambda trial: -trial.reward):
-        leaders.setdefault(trial.policy, trial)
-    return list(leaders.values())[:keep]
+        top.setdefault(trial.policy, trial)
+    return list(top.values())[:keep]
 
 
-def _joined(leaders: list[Trial], baseline: float | None) -> Policy:
-    kept = [trial for trial in leaders if baseline is None or trial.reward >= baseline]
+def _joined(top: list[Trial], baseline: float | None) -> Policy:
+    kept = [trial for trial in top if baseline is None or trial.reward >= baseline]
     rows = [steps for trial in kept for steps in trial.policy.sub_policies]
-    best = leaders[0].policy
+    best = top[0].policy
     return Policy(rows or [[best.sub_policies[0][0]._replace(p=0)]], best.magnitudes)
 
 
@@ -109,18 +113,30 @@ def run(
 ) -> Result:
     """Search for the policy of the highest reward, and write it to `folder`/policy.json.
 
-    Each trial is saved as it ends. The same call resumes a search that was stopped, and gives
-    what an unbroken one would; a higher `trials` extends it.
+    Each trial is saved as it ends. The same call resumes a search that was stopped, and a higher
+    `trials` extends it. If the reward is deterministic, the result is that of an uninterrupted
+    search. The folder holds versioned JSON, written atomically: search.json has the settings,
+    trials/ has each trial's choices and reward, and policy.json has the result so far.
+
+    These are errors, and leave the folder as it was: other settings or data than the folder's, a
+    folder with other files, a damaged trial, and a second search in a folder that is in use. A
+    reward that is not a finite number stops the search, and is not recorded.
+
+    The controller is an LSTM of 100 units, which is rebuilt from the trials on resuming. After each
+    round it takes four steps of PPO with Adam, at a rate of 0.004, with ratios clipped at 0.2 and
+    an entropy bonus of 0.02. Rewards are standardised within a round, so their scale is free.
 
     Args:
         reward: a `ChildModel`, or any function from a `Policy` to a number.
         folder: new, empty, or that of a search with the same settings.
         trials: the number of policies to try, with those tried already.
         space: `Space()` by default.
-        strategy: "ppo" for the RNN controller, or "random" for its baseline.
-        round_size: trials between the controller's updates.
+        strategy: "ppo" for the RNN controller, or "random" for random search.
+        round_size: trials between the controller's updates. The default suits hundreds of trials;
+            raise it for thousands, so that the controller does not converge early.
         keep: how many of the best policies are joined into the result; the paper joins 5.
         reward_settings: JSON values that your reward depends on. Resuming with others is refused.
+            Beyond these, a reward is recognised only by its name and a `partial`'s plain arguments.
         baseline: the reward without a policy. Trials that earn less stay out of the result.
             A `ChildModel` measures its own.
     """
@@ -144,7 +160,7 @@ def run(
         if baseline is None and isinstance(reward, ChildModel):
             baseline = reward(None)
         made = [Trial(space.policy(choices), earned) for choices, earned in records]
-        leaders = _leaders(made, keep)
+        top = _best_trials(made, keep)
         proposals = _proposals(STRATEGIES[strategy](space.options, seed), records, round_size, seed)
         total = max(trials, len(made))
         with tqdm(None, "search", total, initial=len(made), disable=not progress) as bar:
@@ -154,11 +170,11 @@ def run(
                 journal.add(number, choices, earned)
                 records.append((choices, earned))
                 made.append(Trial(policy, earned))
-                before, leaders = leaders, _leaders([*leaders, made[-1]], keep)
-                if leaders != before:
-                    _joined(leaders, baseline).save(path)
-                bar.set_postfix_str(f"last {earned:.4g}, best {leaders[0].reward:.4g}", False)
+                before, top = top, _best_trials([*top, made[-1]], keep)
+                if top != before:
+                    _joined(top, baseline).save(path)
+                bar.set_postfix_str(f"last {earned:.4g}, best {top[0].reward:.4g}", False)
                 bar.update()
-        policy = _joined(leaders, baseline)
+        policy = _joined(top, baseline)
         policy.save(path)
-    return Result(policy, path, leaders[0], made, baseline)
+    return Result(policy, path, top[0], made, baseline)

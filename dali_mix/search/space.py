@@ -12,14 +12,15 @@ from dali_mix.methods.magnitudes import MAPS
 from dali_mix.methods.policy import Policy, Step
 
 PAPER_OPS = (*GEOMETRIC_OPS, *TONE_OPS, *ENHANCING_OPS, "Invert", "Cutout", "SamplePairing")
-_MOST = 100
+_MAX_COUNT = 100
 
 
 @dataclass(frozen=True)
 class Space:
     """Policies of `sub_policies` × `steps` steps, each an op, a probability and a magnitude.
 
-    The defaults are the paper's. `Space.detection()` is the space for `DetectionAutoAugment`.
+    The defaults are the paper's, with its 16 ops. `Space.detection()` is the space for
+    `DetectionAutoAugment`.
 
     Args:
         ops: names from the magnitude map.
@@ -45,7 +46,9 @@ class Space:
         object.__setattr__(self, "ops", ops)
         least = {"sub_policies": 1, "steps": 1, "probability_levels": 2, "magnitude_levels": 2}
         for name, low in least.items():
-            object.__setattr__(self, name, checks.integer(name, getattr(self, name), low, _MOST))
+            object.__setattr__(
+                self, name, checks.integer(name, getattr(self, name), low, _MAX_COUNT)
+            )
 
     @classmethod
     def detection(cls, **changes: Any) -> Self:

@@ -1,4 +1,4 @@
-"""What to try next: an RNN controller trained by PPO, or chance."""
+"""What to try next: an RNN controller trained by PPO, or random search."""
 
 from collections.abc import Sequence
 
@@ -26,11 +26,11 @@ class RandomStrategy:
         return rng.integers(self.options, size=(count, len(self.options)))
 
     def learn(self, choices: np.ndarray, rewards: np.ndarray) -> None:
-        """Take in a round's results."""
+        """Random search ignores a round's results."""
 
 
 class Controller(nn.Module):
-    """An LSTM that makes a policy's choices in turn, each in view of those before it.
+    """An LSTM that makes a policy's choices in turn, each conditioned on those before it.
 
     It runs on the CPU in float64, so that replaying a search's trials rebuilds it.
     """
@@ -79,7 +79,7 @@ class PPOStrategy:
 
     @torch.enable_grad()
     def learn(self, choices: np.ndarray, rewards: np.ndarray) -> None:
-        """Take in a round's results. The rewards' offset and scale do not matter."""
+        """Update the controller from a round. The rewards' offset and scale do not matter."""
         if rewards.min() == rewards.max():
             return
         advantages = torch.from_numpy((rewards - rewards.mean()) / rewards.std())
