@@ -1,1 +1,1 @@
-"""Does a network learn as well through dali_mix as through timm, and what does each method add?"""
+"""What each method adds where a network overfits, beside timm's version of it."""

@@ -1,28 +1,51 @@
-"""Trains the small network with each recipe and seed, and prints the tables of docs/accuracy.md."""
+"""Trains a ResNet-9 with each method and seed, and prints the table of docs/accuracy.md.
+
+Each run is saved as it ends, and the same command resumes.
+"""
 
 import argparse
 import json
-import statistics
+import multiprocessing
+import sys
+import tempfile
+import time
+import traceback
+from concurrent.futures import Future, ProcessPoolExecutor, as_completed
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import torch
-
 import dali_mix as dm
-from benchmarks.accuracy.agreement import compare_predictions
-from benchmarks.accuracy.runs import LOADERS, METHODS, OCCLUSIONS, RECIPES, run
+from benchmarks.accuracy import worker
+from benchmarks.accuracy.data import split
+from benchmarks.accuracy.runs import METHODS, RUNS, Sizes
+from benchmarks.accuracy.table import table
 from dali_mix.core.files import write_atomically
-from dali_mix.trainer import find_splits
+from dali_mix.trainer import require_splits
 
-FILE_VERSION = 1
-RESULTS = Path("reports", "accuracy.json")
+FILE_VERSION = 2
 
 
-def _resumed(path: Path, settings: dict[str, Any]) -> dict[str, Any]:
+def _parse(argv: list[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.accuracy", description=__doc__)
+    add, sizes = parser.add_argument, Sizes()
+    add("--data", type=Path, required=True, help="32×32 images in train/, and test/ or val/")
+    add("--output", type=Path, default=Path("reports", "accuracy.json"))
+    add("--methods", nargs="+", choices=METHODS, default=list(METHODS))
+    add("--seeds", type=int, default=3)
+    add("--images", type=int, default=1000, help="labelled training images")
+    add("--steps", type=int, default=sizes.steps, help="of each run")
+    add("--batch-size", type=int, default=sizes.batch_size, help="even, as timm's Mixup needs")
+    add("--width", type=int, default=sizes.width, help="the first layer's channels")
+    add("--workers", type=int, default=1, help="runs at a time, each in its own process")
+    add("--seconds", type=float, default=float("inf"), help="no run starts after this time")
+    return parser.parse_args(argv)
+
+
+def _load(path: Path, settings: dict[str, Any]) -> dict[str, Any]:
     if not path.exists():
         return {"version": FILE_VERSION, "settings": settings, "runs": {}}
-    results = json.loads(path.read_bytes())
+    results: dict[str, Any] = json.loads(path.read_bytes())
     if (results.get("version"), results.get("settings")) != (FILE_VERSION, settings):
         raise SystemExit(
             f"expected {path} to hold runs with {settings}, got {results.get('settings')}; "
@@ -31,68 +54,60 @@ def _resumed(path: Path, settings: dict[str, Any]) -> dict[str, Any]:
     return results
 
 
-def _spread(values: list[float]) -> str:
-    deviation = f" ± {100 * statistics.stdev(values):.1f}" if len(values) > 1 else ""
-    return f"{100 * statistics.mean(values):.1f}{deviation}"
-
-
-def tables(runs: dict[str, dict[str, Any]]) -> str:
-    """Markdown, with each accuracy as the seeds' mean and standard deviation in percent."""
-    lines = ["| loader | accuracy | each seed |", "|---|---|---|"]
-    for name in filter(runs.__contains__, LOADERS):
-        values = [result["accuracy"] for result in runs[name].values()]
-        each = ", ".join(f"{100 * value:.1f}" for value in values)
-        lines.append(f"| {name} | {_spread(values)} | {each} |")
-    heads = ["method", "accuracy", *(f"{area:.0%} hidden" for area in OCCLUSIONS)]
-    lines += ["", f"| {' | '.join(heads)} |", "|---" * len(heads) + "|"]
-    for name in filter(runs.__contains__, METHODS):
-        rows = [
-            [result["accuracy"], *result["occluded"].values()] for result in runs[name].values()
-        ]
-        cells = [_spread(list(column)) for column in zip(*rows, strict=True)]
-        lines.append(f"| {name} | {' | '.join(cells)} |")
-    return "\n".join(lines)
+def _save_as_they_end(
+    runs: dict[Future[Any], tuple[str, int]], results: dict[str, Any], path: Path
+) -> int:
+    """Returns how many runs failed. A failure does not stop the others."""
+    failures = 0
+    for future in as_completed(runs):
+        name, seed = runs[future]
+        if error := future.exception():
+            failures += 1
+            print(f"{name}, seed {seed} failed:", file=sys.stderr)
+            traceback.print_exception(error)
+        elif result := future.result():
+            results["runs"].setdefault(name, {})[str(seed)] = result
+            write_atomically(path, (json.dumps(results, indent=1, sort_keys=True) + "\n").encode())
+            print(f"{name}, seed {seed}:", *(f"{k} {v}" for k, v in result.items()), flush=True)
+    return failures
 
 
 def main(argv: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.accuracy", description=__doc__)
-    parser.add_argument("--data", type=Path, required=True, help="holds train/ and test/ or val/")
-    parser.add_argument("--photos", type=Path, help="ImageNet photographs for a pretrained model")
-    parser.add_argument("--output", type=Path, default=RESULTS, help="finished runs are kept here")
-    parser.add_argument("--recipes", nargs="*", choices=RECIPES, default=RECIPES)
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--epochs", type=int, default=20)
-    parser.add_argument("--bfloat16", action="store_true", help="train under autocast")
-    arguments = parser.parse_args(argv)
-
-    train, test = find_splits(arguments.data)
-    if test is None:
-        parser.error(f"expected train/ and test/ or val/ in {arguments.data}")
-    settings = {
-        "data": [dm.ImageFolder(folder).fingerprint.digest for folder in (train, test)],
-        "epochs": arguments.epochs,
-        "bfloat16": arguments.bfloat16,
-        "device": torch.cuda.get_device_name() if torch.cuda.is_available() else "cpu",
-        "versions": {name: version(name) for name in ("dali_mix", "timm", "torch")},
-    }
-    results = _resumed(arguments.output, settings)
+    arguments = _parse(argv)
+    deadline = time.time() + arguments.seconds
+    sizes = Sizes(arguments.steps, arguments.batch_size, arguments.width)
+    train_folder, test_folder = require_splits(arguments.data)
     arguments.output.parent.mkdir(parents=True, exist_ok=True)
 
-    def save() -> None:
-        write_atomically(arguments.output, (json.dumps(results, indent=1) + "\n").encode())
-
-    for recipe in arguments.recipes:
-        for seed in range(arguments.seeds):
-            if str(seed) not in results["runs"].get(recipe, {}):
-                result = run(recipe, train, test, seed, arguments.epochs, arguments.bfloat16)
-                results["runs"].setdefault(recipe, {})[str(seed)] = result
-                save()
-                print(f"{recipe}, seed {seed}: {result['accuracy']:.1%}", flush=True)
-    print(tables(results["runs"]))
-    if arguments.photos:
-        results["pretrained"] = compare_predictions(arguments.photos)
-        save()
-        print(json.dumps(results["pretrained"], indent=1))
+    with tempfile.TemporaryDirectory(prefix="dali_mix-") as scratch:
+        pool = ProcessPoolExecutor(arguments.workers, multiprocessing.get_context("spawn"))
+        try:
+            # The workers import and start CUDA while this process decodes.
+            devices = [pool.submit(worker.start) for _ in range(arguments.workers)]
+            train = dm.ImageFolder(train_folder)
+            test = dm.ImageFolder(test_folder, class_to_idx=train.class_to_idx)
+            data, data_file = split(train, test, arguments.images), Path(scratch, "data.npz")
+            data.save(data_file)
+            settings = sizes._asdict() | {
+                "data": [train.fingerprint.digest, test.fingerprint.digest],
+                "images": {name: len(images) for name, images in data._asdict().items()},
+                "device": devices[0].result(),
+                "versions": {name: version(name) for name in ("timm", "torch", "torchvision")},
+            }
+            results, runs = _load(arguments.output, settings), {}
+            for seed in range(arguments.seeds):
+                for method, library in reversed(RUNS):  # the slowest first
+                    name = f"{method}/{library}"
+                    done = results["runs"].get(name, {})
+                    if method in arguments.methods and str(seed) not in done:
+                        task = deadline, method, library, data_file, seed, sizes
+                        runs[pool.submit(worker.run_before, *task)] = name, seed
+            failures = _save_as_they_end(runs, results, arguments.output)
+        finally:
+            pool.shutdown(cancel_futures=True)
+    print(table(results["runs"]))
+    if failures:
+        raise SystemExit(f"{failures} runs failed")
 
 
 if __name__ == "__main__":

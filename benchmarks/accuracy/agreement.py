@@ -1,5 +1,8 @@
 """A pretrained model's predictions through our evaluation loader and through timm's."""
 
+import argparse
+import json
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -57,4 +60,12 @@ def compare_predictions(folder: Path, name: str = MODEL) -> dict[str, Any]:
         "images": len(photos),
         "same_top_class": int((first.argmax(dim=1) == second.argmax(dim=1)).sum()),
         "largest_probability_difference": round(float((first - second).abs().max()), 4),
+        "device": torch.cuda.get_device_name() if ours.device.type == "cuda" else "cpu",
+        "versions": {package: version(package) for package in ("timm", "torch")},
     }
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser("python -m benchmarks.accuracy.agreement", description=__doc__)
+    parser.add_argument("photos", type=Path, help="a folder of ImageNet photographs")
+    print(json.dumps(compare_predictions(parser.parse_args().photos), indent=1))
