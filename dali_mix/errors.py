@@ -14,11 +14,38 @@ _OUTAGES = {
 
 
 class BadImageError(OSError, ValueError):
-    """An image is empty, cut short, too large, unreadable, gone, or not an image at all."""
+    """An image is empty, cut short, not an image, undecodable, unreadable or gone.
+
+    So is one whose header claims more than 2²⁸ (268 million) pixels or a side over 2²⁴, which is
+    refused before any memory is taken. Running out of memory or of file descriptors raises its own
+    error, and never makes a file bad. `on_error="skip"` logs each bad file once to the `dali_mix`
+    logger, and still raises if the data is mostly bad. Cut files load if your program sets
+    Pillow's `LOAD_TRUNCATED_IMAGES`.
+
+    A JPEG that libjpeg gives up on is bad on every device, even if the crop ends above the damage.
+    To find those, a loader searches each JPEG's scan data for stray markers once, and has Pillow
+    judge the files with one. It keeps 8 bytes a sample for that, and searches again if a file's
+    length, first 256 bytes or last 128 bytes change. JPEG has no checksum, so no decoder can
+    detect all damage; `dali-mix check` also names the files that libjpeg warns about.
+
+    An image that needs `value_range` raises this error too, but is never skipped. A dark 16-bit
+    image needs none if its values are 8-bit levels times 257. Pillow sets these limits on deep
+    files, which a map-style data set can avoid by returning their values as arrays:
+
+    | File | Limit |
+    |---|---|
+    | deep AVIF and HEIC; compressed TIFF with 16-bit colour planes | `value_range` is an error |
+    | 12-bit JPEG; deep JPEG 2000 in colour | bad files |
+    | TIFF with float or signed colour, or with 16- or 64-bit floats | bad files |
+    """
 
 
 class StorageError(RuntimeError):
-    """A server or the network failed, or refused us. It is never taken for a bad image."""
+    """A server or the network failed, or refused access. It never counts as a bad file.
+
+    A timeout, a lost connection, a stale mount, and HTTP 408, 429 or 5xx in your own data set
+    raise it too. To have such a sample skipped, raise a plain `OSError(...) from None`.
+    """
 
 
 class RefusedError(StorageError):

@@ -14,6 +14,7 @@ from typing import Any
 
 import dali_mix as dm
 from dali_mix.cli import build_parser
+from dali_mix.core import process
 from dali_mix.engine.base_loader import BaseLoader
 
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
@@ -51,6 +52,7 @@ INTRODUCTION = """\
 Made from the docstrings by `python scripts/api_reference.py`. `dm` is `import dali_mix as dm`.
 Each method's `p` is the chance that it applies: a number, or a schedule such as `dm.Ramp`.
 """
+_PROCESS_TITLE = "Process-wide settings"
 _WIDTH = 100
 # The base classes that are not public have mostly the loader's hooks. These are for users.
 _INHERITED_FOR_USERS = ("split", "write_index")
@@ -242,6 +244,8 @@ def render() -> str:
         links = (_link(name, re.split("[. ]", name)[-1]) for name in sections[title])
         contents.append(f"| {title} | {', '.join(links)} |")
         body += [f"## {title}", *sections[title].values()]
+    contents.append(f"| {_link(_PROCESS_TITLE, _PROCESS_TITLE)} | |")
+    body += [f"## {_PROCESS_TITLE}", markdown(own_docstring(process))]
     return "\n\n".join([INTRODUCTION.strip(), "\n".join(contents), *body]) + "\n"
 
 

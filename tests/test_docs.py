@@ -181,6 +181,11 @@ def test_the_reference_has_every_option_of_every_command():
     assert "--value-range" not in entries["dali-mix check"]
 
 
+def test_the_reference_lists_the_process_wide_settings():
+    _, section = api_reference.render().split("\n## Process-wide settings\n")
+    assert "DALI_MALLOC_POOL_THRESHOLD" in section
+
+
 def test_the_gallery_shows_every_method_in_under_a_megabyte():
     pictures = gallery.pictures_on_page()
     shown = {type(item) for code in pictures.values() for item in parse(code)}

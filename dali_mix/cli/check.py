@@ -1,4 +1,17 @@
-"""Say what a data set holds, and list whatever would stop a loader."""
+"""Say what a data set holds, and list whatever would stop a loader.
+
+It prints the number of images, the columns or extensions chosen, whatever was left out, the classes
+with their counts, and the images' sizes. It decodes every image and class mask whole, on the CPU,
+with the loader's own code. Each problem is one line, and only those lines go to the standard
+output. The exit status is 1 for:
+
+- an image that cannot be loaded, or whose annotation states another size;
+- a class mask that cannot be read, has another size than its image, or holds an unknown class;
+- labels or annotations that cannot be read. The first fault is named, and the images are checked
+  without them.
+
+A JPEG that loads, but that libjpeg warns about, is listed without changing the status.
+"""
 
 import argparse
 import sys
@@ -89,7 +102,6 @@ def _bad_masks(
 
 
 def run(arguments: argparse.Namespace) -> int:
-    """Problems go to the standard output, a line each. The status is 1 if there is any."""
     threads = core_share() if arguments.threads is None else arguments.threads
     checks.integer("--threads", threads, 1, 1024)
     source, options = DataSource(arguments), PixelOptions(**pixel_arguments(arguments))

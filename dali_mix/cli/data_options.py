@@ -32,6 +32,26 @@ from dali_mix.segmentation.data import SegmentationDataset, SegmentationFolder
 _SHARD = re.compile(r"\.(tar(\.\w+)?|tgz)$|[*{]", re.IGNORECASE)
 _PYTHON_OBJECT = re.compile(r"[\w.]+:[\w.]+")
 _ROBOFLOW_FILE = "_annotations.coco.json"
+_KINDS_OF_DATA = """\
+`DATA` is read as a loader would read it, and its path tells its kind:
+
+- `ImageFolder`: a folder of class folders, or a flat one.
+- `ImageList.from_csv`: a list file, or the URL of a `.csv`, `.tsv` or `.txt` file.
+- `ParquetShards`: `.parquet` files, a pattern of them, or a folder with them and no images.
+- `TarShards`: likewise for tar files, and any other URL.
+- `CocoDetection`: a `.json` file, or a folder with `--annotations FILE` or with Roboflow's
+  `_annotations.coco.json`.
+- `YoloDetection`: a `.yaml` file, or a folder with `data.yaml` and `labels`.
+- `VOCDetection`: a folder with `JPEGImages` and `Annotations`, with XML files beside their images,
+  or with `--annotations FOLDER`.
+- `SegmentationFolder`: a folder with `--masks FOLDER`, or one that holds `images` and `masks`.
+- `MODULE:NAME`, such as `my_data:train`: any data set in Python, or a function that returns one.
+  The module is imported from the current folder, which runs its code. Wrap your own images and
+  masks in `dm.MapSegmentation`.
+
+Each option is the argument of that name of the data set or the loader; one that the data set lacks
+is an error. A column that is a number is a position, from 0.
+"""
 
 
 def _column(text: str) -> str | int:
@@ -100,14 +120,14 @@ def add_data_arguments(parser: argparse.ArgumentParser, required: bool = True) -
         "data",
         nargs="+" if required else "*",
         metavar="DATA",
-        help="a folder, a list file, a COCO or YOLO file, tar shards, or MODULE:NAME in Python",
+        help="a folder, a list file, a COCO or YOLO file, shards, or MODULE:NAME in Python",
     )
     parser.set_defaults(reword=with_flags)
-    add = parser.add_argument_group("reading the data").add_argument
+    add = parser.add_argument_group("reading the data", _KINDS_OF_DATA).add_argument
     for name, settings in _OPTIONS.items():
         add(_flag(name), **settings)
     add("--ignore-index", type=int, default=255, metavar="ID", help="in masks (default: 255)")
-    add("--unlabeled", action="store_true", help="read the images alone")
+    add("--unlabeled", action="store_true", help="read the images alone, despite their labels")
     add("--value-range", nargs=2, type=float, metavar=("LOW", "HIGH"), help="of deep images")
     add(
         "--background",
@@ -144,10 +164,10 @@ def _is_voc(folder: Path) -> bool:
     return bool(stems) and any(Path(name).stem in stems for name in list_folder(str(folder))[1])
 
 
-def _holds_shards(folder: Path) -> bool:
+def _holds_shards(folder: Path, suffix: str) -> bool:
     """Class folders often lie beside the archive that they came from, and then they count."""
     names = (name for name in os.listdir(folder) if not is_clutter(name))
-    return any(name.lower().endswith(".tar") for name in names) and not find_images(str(folder))
+    return any(name.lower().endswith(suffix) for name in names) and not find_images(str(folder))
 
 
 def _yolo_config(folder: Path) -> str | None:
@@ -230,8 +250,10 @@ def _reader(data: list[str], options: dict[str, Any]) -> tuple[str, partial[Any]
         return "a COCO file", partial(CocoDetection, path, annotations)
     if annotations or "split" in options or _is_voc(path):
         return "VOC files", partial(VOCDetection, path, annotations)
-    if _holds_shards(path):
+    if _holds_shards(path, ".tar"):
         return "tar shards", partial(TarShards, path)
+    if _holds_shards(path, ".parquet"):
+        return "Parquet shards", partial(ParquetShards, path)
     return "a folder of images", partial(ImageFolder, path)
 
 

@@ -1,4 +1,8 @@
-"""Train a small network through the loader, on a folder or on generated shapes."""
+"""Train a small network through the loader, on a folder or on generated shapes.
+
+It trains with MixUp, CutMix and random erasing. Then it prints the accuracy on unseen images, and
+the share of the time spent waiting for data. Without a validation folder, a fifth is held out.
+"""
 
 import argparse
 import time

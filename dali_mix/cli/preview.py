@@ -1,4 +1,14 @@
-"""Write a sheet of augmented images with their mixed labels, boxes, masks or keypoints."""
+"""Write a sheet of augmented images with their mixed labels, boxes, masks or keypoints.
+
+The sheet is one training batch, with small images magnified. Under each image are its classes and
+their weights before smoothing, its blended regression values, or its mask's classes with their
+shares. Masks are shaded and outlined, and ignored pixels stay plain. Each keypoint has its own
+colour, and is a ring if it is hidden. The labels are also printed, since small boxes go unnamed
+and the sheet's font has only Latin letters.
+
+A recipe with several views gives each sample a row. `--size` is then the largest view's, and
+`--crop` and `--augment` do not apply.
+"""
 
 import argparse
 import inspect
@@ -55,8 +65,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="*",
         action="extend",
         metavar="METHOD",
-        help=f"methods as in Python (default: {CLASSIFICATION}; with boxes: {DETECTION}; "
-        f"with class masks: {SEGMENTATION})",
+        help=f"methods as in Python, which are parsed and never run; none for the crop alone "
+        f"(default: {CLASSIFICATION}; with boxes: {DETECTION}; with class masks: {SEGMENTATION})",
     )
     add("--recipe", metavar="NAME", help=f"start from one of {', '.join(recipes.names())}")
     add("--crop", help="such as 'RandomCrop(32, padding=4)' (default: RandomResizedCrop)")

@@ -1,4 +1,8 @@
-"""Search for an AutoAugment policy that suits a folder of images."""
+"""Search for an AutoAugment policy that suits a folder of images.
+
+It trains a small network for each policy that it tries, and writes `policy.json` to the output
+folder, for `dm.AutoAugment` to load.
+"""
 
 import argparse
 from pathlib import Path
@@ -44,8 +48,8 @@ def run(arguments: argparse.Namespace) -> int:
         seed=arguments.seed,
     )
     print(f"Best of {len(result.trials)} trials: {result.best.reward:.1%} on held-out images")
-    print(f"Without a policy: {result.baseline:.1%}")
     assert result.baseline is not None
+    print(f"Without a policy: {result.baseline:.1%}")
     if result.best.reward <= result.baseline:
         print("No trial did better. Train without a policy, or search with more trials or epochs.")
         return 0

@@ -14,10 +14,8 @@ _SAMPLES_IN_IDENTITY = 64
 class ImageArray(BaseDataset):
     """uint8 images of shape (N, H, W), (N, H, W, C) or (N, C, H, W), with 1 or 3 channels.
 
-    `labels` are names, class numbers, or soft or multi-label rows; leave them out for
-    unlabelled images. `classes` names the classes in order, or maps names to numbers.
-    `values`, `fields` and `field_types` are as for `ImageList`.
-    A loader keeps the array on its GPU if it fits in the cache's budget.
+    The other arguments are as for `ImageList`. A loader keeps the array on its GPU if it fits in
+    the cache's budget.
     """
 
     def __init__(

@@ -25,10 +25,22 @@ _SAMPLES_IN_IDENTITY = 4
 
 @runtime_checkable
 class Dataset(Protocol):
-    """Any object with these two methods is a data set.
+    """Any map-style data set: an object with `__len__` and `__getitem__`.
 
-    A `classes` list of names is optional. Without one, every sample is read once at the start
-    to find the classes.
+    A sample is `(image, label)` or a dict; see `MapDataset` for other layouts. A `classes` list of
+    names is optional. Without one, every sample is read once at the start to find the classes.
+
+    An `OSError` marks the sample as a bad file, unless it is an outage (see `StorageError`). Any
+    other exception ends the run. An `IterableDataset` has no index, and is refused.
+
+    - A torchvision `ImageFolder` is read as its list of paths. One with a transform is refused.
+    - A `Subset` or `ConcatDataset` is read through its parts. Joined parts are matched by class
+      name: the first part's classes, then those that later parts add. They keep the fields that
+      all of them have.
+
+    A loader's state carries the data set's fingerprint, which moving the data does not change. It
+    is made from the length, the labels, the relative paths and a few samples' content. Your own
+    data set gives only its length and those samples.
     """
 
     def __len__(self) -> int: ...
@@ -143,7 +155,11 @@ class BaseDataset(ABC):
         return {"labels": vars(self).get("labels"), "fields": fields}
 
     def split(self, fraction: float, seed: int = 0) -> tuple["BaseDataset", "BaseDataset"]:
-        """The rest, and a random `fraction` that is held out: by class, where there are classes."""
+        """A stratified split: the rest, and a random `fraction` that is held out.
+
+        Each class gives its share to within one sample. A sample with several classes counts for
+        its rarest. Both parts keep the order, the classes and the fields.
+        """
         from dali_mix.data.adapt import split  # which builds on this class
 
         return split(self, fraction, seed)

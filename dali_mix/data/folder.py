@@ -140,12 +140,20 @@ def _check_are_classes(root: str, folders: list[str]) -> None:
 class ImageFolder(FileDataset):
     """The images at any depth below each subfolder of `root`, with the subfolder as their class.
 
-    Classes and samples are in torchvision's order. `class_to_idx` sets the class numbers
-    instead, so that a folder that lacks some classes keeps the others' labels.
-    With `labeled=False` every image below `root` is a sample, with the label -1.
+    Classes and samples are in torchvision's order, and extensions may have any letter case. `._*`
+    files, `__MACOSX` and folders that start with a dot are neither samples nor classes.
 
-    `values`, which also takes every image below `root`, and each of `fields` is a function of an
-    image's path, or has an entry for each sample as for `ImageList`.
+    Subfolders that are evidently not classes are an error: splits (`train` and `val`, `Training`
+    and `Testing`, `seg_train` and `seg_test`), nothing but `images` or the like, or one folder
+    that only wraps others. Pass `class_to_idx` if they really are the classes.
+
+    Args:
+        class_to_idx: the class numbers, so that a folder that lacks some classes keeps the
+            others' labels.
+        labeled: with False, every image below `root` is a sample, with the label -1.
+        values: regression targets for every image below `root`: a function of the image's path,
+            or an entry for each sample.
+        fields, field_types: as for `ImageList`. A field may also be a function of the path.
     """
 
     def __init__(

@@ -75,14 +75,32 @@ def _found(paths: Iterator[str], root: FilePath) -> Iterator[str]:
 
 
 class ImageList(FileDataset):
-    """Image files and their labels.
+    """Image files and their labels. The rules for labels and fields hold for every data set.
+
+    | Labels | Example | Classes, unless `classes` gives them |
+    |---|---|---|
+    | names | `["dog", "cat"]` | the sorted names |
+    | class numbers | `[1, 0]` | 0 to the largest |
+    | soft or multi-hot rows, from 0 to 1 | `[[0.9, 0.1], [0.0, 1.0]]` | the columns |
+    | several classes for each image | `[["cat"], []]`, `[{0, 7}, {2}]` | as for names or numbers |
+    | none | `None`, or -1 throughout | none; every label is -1 |
+
+    Lists of one length that hold only 0 and 1 are multi-hot rows. For class numbers, write sets.
+
+    `for_eval` and a loader's `class_to_idx` renumber a copy of the labels by class name, and an
+    unknown name is an error. Bare numbers keep their value. They are refused if the classes are
+    named by other numbers (folders `1`, `10`, `2`), until their data set has
+    `classes=train.classes`.
+
+    A field has one type and shape in every batch. Python's integers become int64. Floats become
+    float32, or float64 where that would lose digits, as of a timestamp. A wrong length, a ragged
+    shape, and a missing, NaN or infinite number are errors that name the sample. A missing text is
+    `""`. Fields in files are parsed and checked only when a loader asks for them.
 
     Args:
-        paths: URLs, or paths that are absolute or relative to `root`, which may be a URL too.
-            Local ones may lack their extensions.
-        labels: names, class numbers, soft or multi-label rows, or a list of classes for each
-            image. Leave them out for unlabelled images.
-        classes: names in order, or a dict from names to numbers. By default, the sorted names.
+        paths: URLs, or paths that are absolute or relative to `root`, which may be a URL too. If
+            the first is no file as it stands, local paths are completed as in `from_csv`.
+        classes: names in order, or a dict from names to numbers.
         values: regression targets in place of labels, of shape (N,) or (N, D).
         fields: for each name, a number, an array or a text for each image. A DataFrame works too.
         field_types: for some fields, `str`, `int`, `float`, `bool` or a dtype.
@@ -140,22 +158,52 @@ class ImageList(FileDataset):
         encoding: str | None = None,
         storage_options: StorageOptions | None = None,
     ) -> Self:
-        """Read a table of paths and labels, with or without a header.
+        """Read a CSV, TSV or Caffe list of paths and labels, with or without a header.
+
+        Titles above the header, empty rows, `#` comments and the kind of line ending make no
+        difference. Columns are found by their name first, and then by their content. If none has a
+        name such as `label`, `class` or `target`, the labels are the one column that is left
+        besides paths, ids, splits and fields. With `fields` and no such column, the data is
+        unlabelled.
+
+        | Listed path | File, which must be the only one that fits |
+        |---|---|
+        | `cat\\1.jpg` | `cat/1.jpg` below `root` |
+        | an id, such as `cat/1` | the image of that name with an extension |
+        | `/cat/1.jpg`, or `D:\\pets\\cat\\1.jpg` | the file below `root` that the path ends with |
+
+        Whatever could be misread is an error that gives the line or the column:
+
+        | Error | Remedy |
+        |---|---|
+        | an empty label, a row without a path, too many cells | correct the row, or quote a cell |
+        | a row above the table that looks like a sample | `path` for a header, `#` before a title |
+        | `NA`, names mixed with numbers, `cat` beside `Cat` | `classes` |
+        | several possible label columns, or one whose five or more values all differ | `label` |
+        | a column with both training and validation rows | `split`, or name it in `fields` |
+        | numbers with a thousands separator | save them without |
+
+        A field is numeric if most of its filled cells are numbers, `true` or `false`, or lists such
+        as `[1, 2]`. It is text otherwise, and also with leading zeros or a name such as `caption`,
+        `text`, `title` or `name`.
 
         Args:
             file: a path or a URL; separated by commas, semicolons, tabs, bars or spaces.
             root: where relative paths start. By default, the folder of `file`.
-            classes: names in order, or a dict from names to numbers.
+            classes: names in order, or a dict from names to numbers. Cells that match them are
+                names, even if they look like numbers.
             path: the name or position of the paths' column, if it is not the only one.
             label: likewise for the labels. A list of columns, one for each class, gives soft
-                or multi-label rows.
-            label_separator: what stands between the classes of a multi-label cell.
+                or multi-hot rows.
+            label_separator: what stands between the classes of a multi-label cell. Lists in
+                brackets need none.
             labeled: with False, every label is -1.
             values: the column of regression targets, or a list of several.
             fields: columns' names, or a dict from the fields' names to columns.
             field_types: for some fields, `str`, `int`, `float`, `bool` or a dtype.
-            split: the rows to read, such as "train", where a column gives each row's split.
-            encoding: by default UTF-8, or UTF-16 or -32 where the file says so.
+            split: the rows to read, such as "train", where a column gives each row's split. A list
+                joins several.
+            encoding: such as "cp1252". UTF-8, UTF-16 and UTF-32 are recognised without it.
             storage_options: for fsspec, such as credentials for the file's and the images' URLs.
         """
         source = os.fspath(file)

@@ -56,18 +56,24 @@ def _path_of(index: int, image: Any) -> str:
 class MapDataset(BaseDataset):
     """A map-style data set whose rows are tuples or dicts, such as one from Hugging Face.
 
-    A loader wraps such data sets by itself. Use this class to name their columns or classes.
+    A loader wraps such data sets by itself. Use this class to name their columns or classes, or
+    to `split` them.
+
+    A Hugging Face `Dataset` is read from Arrow a batch at a time, and decodes nothing itself. A
+    `ClassLabel` gives the class names. Columns are found by their name first, and then by their
+    type. One with a transform is refused.
 
     Args:
-        data: its images are paths or encoded bytes. PIL images and uint8 arrays work, slowly.
+        data: its images are paths or encoded bytes. PIL images, arrays and tensors work too, at
+            the speed of the data set's own decoding.
         image, label: the keys or positions in a row. By default they are 0 and 1 in a pair,
-            and found by their name or type in a dict.
+            and found by their name or type in a dict. A longer tuple needs `label`.
         classes: names in order, or a dict from names to numbers. By default they are the data
             set's own; if it has none, every sample is read once to find them.
         labeled: with False, every label is -1.
         values: the key or position of regression targets, or a list of several.
         fields: keys, or a dict from the fields' names to keys or positions.
-        field_types: as for `ImageList`. By default a few samples decide a field's type, or all
+        field_types: as for `ImageList`. By default 32 samples decide a field's type, or all
             of them in a list or a Hugging Face data set.
     """
 

@@ -13,6 +13,7 @@ import dali_mix as dm
 from dali_mix.cli import main
 from dali_mix.data import tar_index
 from tests.data.image_files import bad_files, good_files, picture, saved
+from tests.data.shard_sets import write_parquet
 from tests.detection.test_voc import an_object, xml
 from tests.support import small_loader
 
@@ -44,6 +45,14 @@ def test_it_lists_just_the_files_that_the_loader_skips(tmp_path, capsys):
     assert f"{len(bad) + 1} of {len(loader.dataset)} images" in messages
     assert "100%" in messages
     assert sorted(tmp_path.rglob("*")) == before
+
+
+def test_a_folder_of_parquet_files_is_read_as_shards(tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("DALI_MIX_CACHE", str(tmp_path / ".cache"))
+    write_parquet(tmp_path / "train-0.parquet", range(7))
+    status, lines, messages = check(capsys, tmp_path)
+    assert (status, lines) == (0, [])
+    assert "Read 7 images from Parquet shards" in messages
 
 
 def test_a_file_that_libjpeg_only_warns_about_is_named_and_passes(tmp_path, capsys):
