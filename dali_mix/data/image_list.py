@@ -38,6 +38,20 @@ def _shown(path: Any) -> Any:
     return urls.public_name(path) if isinstance(path, str) else path
 
 
+def _check_is_a_list(paths: Any, has_targets: bool) -> None:
+    if isinstance(paths, str | bytes | os.PathLike):
+        got = f"the one path {_shown(paths)!r}; for a list file, use dm.ImageList.from_csv"
+    elif isinstance(paths, set | frozenset):
+        got = "a set, whose order changes from run to run; pass sorted(paths)"
+    elif isinstance(paths, Mapping) and not has_targets:
+        got = "a dict; pass its keys as the paths, and its values as the labels"
+    elif getattr(paths, "ndim", 1) > 1:
+        got = f"a table of shape {paths.shape}; pass its columns of paths and of labels"
+    else:
+        return
+    raise ValueError(f"expected a list of paths, got {got}")
+
+
 def _as_text(paths: Iterable[FilePath]) -> Iterator[str]:
     for place, path in enumerate(paths):
         text = os.fsdecode(path) if isinstance(path, str | bytes | os.PathLike) else ""
@@ -94,8 +108,8 @@ class ImageList(FileDataset):
 
     A field has one type and shape in every batch. Python's integers become int64. Floats become
     float32, or float64 where that would lose digits, as of a timestamp. A wrong length, a ragged
-    shape, and a missing, NaN or infinite number are errors that name the sample. A missing text is
-    `""`. Fields in files are parsed and checked only when a loader asks for them.
+    shape, and a missing, NaN or infinite number are errors that name the sample. Write a missing
+    text as `""`. Fields in files are parsed and checked only when a loader asks for them.
 
     Args:
         paths: URLs, or paths that are absolute or relative to `root`, which may be a URL too. If
@@ -121,11 +135,7 @@ class ImageList(FileDataset):
         field_types: FieldTypes | None = None,
         storage_options: StorageOptions | None = None,
     ) -> None:
-        if isinstance(paths, str | bytes | os.PathLike):
-            raise ValueError(
-                f"expected a list of paths, got the one path {_shown(paths)!r}; "
-                f"for a list file, use dm.ImageList.from_csv"
-            )
+        _check_is_a_list(paths, has_targets=labels is not None or values is not None)
         root, remote = os.fspath(root), Remote(storage_options)
         names, rest = _found(_as_text(paths), root), list[str]()
         local = () if urls.is_url(root) else _until_a_url(names, rest)

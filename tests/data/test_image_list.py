@@ -324,3 +324,22 @@ def test_the_notes_account_for_every_row_and_column(read):
 @pytest.mark.parametrize("listed", ["cat/1", "/cat/1.jpg", "C:\\pets\\cat\\1.jpg"])
 def test_paths_in_python_are_found_as_in_a_file(tmp_path, read, listed):
     assert dm.ImageList([listed], root=tmp_path)[0][0] == str(tmp_path / "cat/1.jpg")
+
+
+@pytest.mark.parametrize(
+    ("paths", "labels", "advice"),
+    [
+        ({"a.jpg", "b.jpg"}, [0, 1], "sorted"),
+        ({"a.jpg": 0, "b.jpg": 1}, None, "its values as the labels"),
+        (np.array([["a.jpg", "cat"]]), None, "its columns"),
+    ],
+)
+def test_paths_that_would_lose_their_labels_are_refused(paths, labels, advice):
+    with pytest.raises(ValueError, match=advice):
+        dm.ImageList(paths, labels)
+
+
+def test_a_dicts_keys_and_values_stay_paired():
+    labels = {"b.jpg": 1, "a.jpg": 0}
+    data = dm.ImageList(labels.keys(), labels.values(), root="/photos")
+    assert [data[0], data[1]] == [("/photos/b.jpg", 1), ("/photos/a.jpg", 0)]
