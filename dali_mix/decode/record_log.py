@@ -38,7 +38,8 @@ RECORD = np.dtype(
 )
 _DESCRIPTION_BYTES = RECORD.fields["offset"][1]  # type: ignore[index]
 _LOCK_SECONDS, _POLL_SECONDS = 10.0, 0.002
-_PUNCH_HOLE = 3  # FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE
+_ALLOCATE, _PUNCH_HOLE = 0, 3  # the latter is FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE
+_MAX_PARTS = os.sysconf("SC_IOV_MAX")
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_long
@@ -89,8 +90,8 @@ def reclaim(files: LogFiles) -> None:
         starts, "right"
     )
     for number in np.flatnonzero(sound & ~live).tolist():
-        span = (ctypes.c_long(records[field][number]) for field in ("offset", "length"))
-        if not overlaps[number] and _libc.fallocate(images, _PUNCH_HOLE, *span):
+        span = starts[number], records["length"][number]
+        if not overlaps[number] and not _fallocate(images, _PUNCH_HOLE, *span):
             break  # this file system has no holes
         records["length"][number] = 0
         os.pwrite(index, records[number].tobytes(), number * RECORD.itemsize)
@@ -102,10 +103,19 @@ def _checksum(record: np.void, content: np.ndarray) -> int:
     return hash64(content.data, hash64(record.tobytes()[:_DESCRIPTION_BYTES]))
 
 
-def _write(descriptor: int, content: np.ndarray, offset: int) -> None:
-    while len(content):
-        count = os.pwrite(descriptor, content.data, offset)
-        content, offset = content[count:], offset + count
+def _write(descriptor: int, parts: list[np.ndarray], offset: int) -> None:
+    """In as few calls as can be. The page cache then uses huge pages, which also read faster."""
+    while parts:
+        count = os.pwritev(descriptor, [part.data for part in parts[:_MAX_PARTS]], offset)
+        offset, whole = offset + count, 0
+        while whole < len(parts) and count >= len(parts[whole]):
+            count, whole = count - len(parts[whole]), whole + 1
+        parts = [part[count:] for part in parts[whole : whole + 1]] + parts[whole + 1 :]
+
+
+def _fallocate(descriptor: int, mode: int, offset: int, length: int) -> bool:
+    """Whether it worked. `os.posix_fallocate` has no modes, and emulates it slowly if it fails."""
+    return not _libc.fallocate(descriptor, mode, ctypes.c_long(offset), ctypes.c_long(length))
 
 
 class _Mapping:
@@ -121,7 +131,7 @@ class _Mapping:
 
 
 class RecordLog:
-    """One process's view of the files. Writes go through `pwrite`: a full disk is then an error."""
+    """One process's view of the files. It never writes to the map, so a full disk is an error."""
 
     def __init__(self, files: LogFiles, growth: int, writable: bool = False) -> None:
         """It sees what is there and `growth` more bytes. Page-locking needs a `writable` map."""
@@ -223,19 +233,30 @@ class RecordLog:
             for descriptor in (self._index, self._images):  # NFS renews only what is locked
                 locks.enter_context(self._locked(descriptor))
             there, _ = self._latest(records["name"])
-            start = os.fstat(self._images).st_size
-            offset = int(padded(np.array(start)))
-            limit = min(offset + budget - self.bytes_used, len(self.memory))
-            try:
-                for place in np.flatnonzero(there["version"] != records["version"]).tolist():
-                    content = contents[place]
-                    if (end := offset + int(padded(np.array(len(content))))) <= limit:
-                        _write(self._images, content, offset)
-                        records["offset"][place], records["length"][place] = offset, len(content)
-                        offset = end
-            except OSError:
-                os.ftruncate(self._images, start)
-                raise
+            new = np.flatnonzero(there["version"] != records["version"])
+            records["offset"][new], records["length"][new] = self._write_images(
+                [contents[place] for place in new.tolist()], budget
+            )
             whole = os.fstat(self._index).st_size // RECORD.itemsize * RECORD.itemsize
-            _write(self._index, records[records["length"] > 0].view(np.uint8), whole)
+            _write(self._index, [records[records["length"] > 0].view(np.uint8)], whole)
         self.refresh()
+
+    def _write_images(self, contents: Sequence[np.ndarray], budget: int) -> np.ndarray:
+        """A row of their offsets and one of their lengths. Zeros for those that do not fit."""
+        size = os.fstat(self._images).st_size
+        start = end = int(padded(np.array(size)))
+        limit = min(start + budget - self.bytes_used, len(self.memory))
+        spans, parts = np.zeros((2, len(contents)), np.int64), []
+        slots = padded(np.fromiter(map(len, contents), np.int64)).tolist()
+        for place, (content, slot) in enumerate(zip(contents, slots, strict=True)):
+            if end + slot <= limit:
+                spans[:, place], end = (end, len(content)), end + slot
+                parts += content, np.zeros(slot - len(content), np.uint8)
+        # Or the file system would reserve each block by itself, which takes a third of the time.
+        _fallocate(self._images, _ALLOCATE, start, end - start)
+        try:
+            _write(self._images, parts, start)
+        except OSError:
+            os.ftruncate(self._images, size)
+            raise
+        return spans
