@@ -1,5 +1,6 @@
 """Folders and files that only their user may read, and locks on them between processes."""
 
+import ctypes
 import fcntl
 import os
 import stat
@@ -12,6 +13,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 _FIRST_POLL_SECONDS, _POLL_SECONDS = 0.001, 0.02
+_MFD_CLOEXEC = 1
+_libc = ctypes.CDLL(None, use_errno=True)
 
 
 def private_folder(path: Path) -> Path:
@@ -31,6 +34,14 @@ def open_private(path: Path, create: bool = True) -> BinaryIO:
     """For reading and writing, with no buffer. It follows no link."""
     flags = os.O_RDWR | os.O_NOFOLLOW | create * os.O_CREAT
     return open(os.open(path, flags, 0o600), "r+b", buffering=0)
+
+
+def memory_file(name: str) -> BinaryIO:
+    """A new memfd, opened like `open_private`. Standalone Pythons lack `os.memfd_create`."""
+    if (descriptor := _libc.memfd_create(name.encode(), _MFD_CLOEXEC)) < 0:
+        raise OSError(code := ctypes.get_errno(), os.strerror(code))
+    os.fchmod(descriptor, 0o600)
+    return open(descriptor, "r+b", buffering=0)
 
 
 @contextmanager

@@ -6,7 +6,6 @@ Such a file is followed by 32-bit numbers: where each block starts, where the la
 the image's height stands, and a block's side in pixels. Any other is followed by two zeros.
 """
 
-import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -14,6 +13,7 @@ from functools import partial
 import numpy as np
 from PIL import Image
 
+from dali_mix.core.private_files import memory_file
 from dali_mix.decode.read import Files
 
 _MAX_JPEG_SIDE = 65_500
@@ -36,7 +36,7 @@ def _encode(quality: int, cuttable: bool, pixels: np.ndarray) -> np.ndarray:
     grey, fits = pixels.shape[2] == 1, max(pixels.shape) <= _MAX_JPEG_SIDE
     image = Image.fromarray(pixels[..., 0] if grey else pixels)
     # Pillow lets go of the GIL only while it encodes into a real file.
-    with open(os.memfd_create("dali_mix-jpeg"), "w+b") as file:
+    with memory_file("dali_mix-jpeg") as file:
         if fits:  # it samples chroma 4:2:0
             image.save(file, "JPEG", quality=quality, restart_marker_blocks=int(cuttable))
         else:

@@ -6,11 +6,9 @@ also finds what a power cut or a failing disk has left.
 """
 
 import ctypes
-import fcntl
 import mmap
 import os
 import threading
-import time
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -19,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dali_mix.core.hashing import hash64
+from dali_mix.core.private_files import file_lock
 from dali_mix.render.backends.base import Borrowed
 from dali_mix.render.images import padded
 
@@ -37,7 +36,7 @@ RECORD = np.dtype(
     ]
 )
 _DESCRIPTION_BYTES = RECORD.fields["offset"][1]  # type: ignore[index]
-_LOCK_SECONDS, _POLL_SECONDS = 10.0, 0.002
+_LOCK_SECONDS = 10.0
 _ALLOCATE, _PUNCH_HOLE = 0, 3  # the latter is FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE
 _MAX_PARTS = os.sysconf("SC_IOV_MAX")
 
@@ -208,30 +207,20 @@ class RecordLog:
             os.posix_fadvise(self._images, offset, length, os.POSIX_FADV_WILLNEED)
 
     @contextmanager
-    def _locked(self, descriptor: int) -> Iterator[None]:
+    def _locked(self) -> Iterator[None]:
         """Raises TimeoutError, since a job that is stopped must not stop the others."""
-        deadline = time.monotonic() + self._patience
-        while True:
-            with suppress(BlockingIOError):
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            if time.monotonic() >= deadline:
-                self._patience = 0
-                raise TimeoutError("another process keeps it locked")
-            time.sleep(_POLL_SECONDS)
-        self._patience = _LOCK_SECONDS
-        try:
+        with self._writing, ExitStack() as locks:
+            patience, self._patience = self._patience, 0  # after one timeout, it waits no more
+            for descriptor in (self._index, self._images):  # NFS renews only what is locked
+                locks.enter_context(file_lock(descriptor, patience))
+            self._patience = _LOCK_SECONDS
             yield
-        finally:
-            fcntl.flock(descriptor, fcntl.LOCK_UN)
 
     def append(self, records: np.ndarray, contents: Sequence[np.ndarray], budget: int) -> None:
         """Add the images that are new, as far as they fit, and fill in their records' places."""
         for record, content in zip(records, contents, strict=True):
             record["checksum"] = _checksum(record, content)
-        with self._writing, ExitStack() as locks:
-            for descriptor in (self._index, self._images):  # NFS renews only what is locked
-                locks.enter_context(self._locked(descriptor))
+        with self._locked():
             there, _ = self._latest(records["name"])
             new = np.flatnonzero(there["version"] != records["version"])
             records["offset"][new], records["length"][new] = self._write_images(

@@ -5,10 +5,8 @@ reading the image where it can. Otherwise the image is read once, and its conten
 """
 
 import errno
-import io
 import logging
 import mmap
-import os
 import shutil
 import threading
 from collections.abc import Sequence
@@ -19,6 +17,7 @@ import numpy as np
 import PIL
 
 from dali_mix.core.hashing import hash64
+from dali_mix.core.private_files import memory_file
 from dali_mix.core.turns import out_of_turn
 from dali_mix.data.base import BaseDataset
 from dali_mix.data.pixels import PixelOptions, Pixels
@@ -104,8 +103,7 @@ class SharedStore(ImageStore):
             if error.errno not in _FULL:
                 error.add_note("dm.Cache's folder= or $DALI_MIX_CACHE names another folder")
                 raise OSError(f"cannot keep a cache in {folder}: {error}") from error
-            empty = (io.FileIO(os.memfd_create("dali_mix"), "r+") for _ in range(2))
-            self._log = RecordLog(LogFiles(*empty), 0)
+            self._log = RecordLog(LogFiles(memory_file("images"), memory_file("index")), 0)
             self._stop_growing(error.strerror)
 
     def _warn_once(self, message: str, *values: object) -> None:

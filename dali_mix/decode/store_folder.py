@@ -9,9 +9,10 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 from dali_mix.core.files import cache_folder
+from dali_mix.core.private_files import open_private, private_folder
 from dali_mix.decode.record_log import FORMAT, LogFiles, current, read_records, reclaim
 
 _NAME = re.compile(r"images-[0-9a-f]{32}")
@@ -30,23 +31,8 @@ def stores_folder(folder: str | os.PathLike[str] | None) -> Path:
 
 def open_on_disk(folder: Path, about: Mapping[str, Any]) -> LogFiles:
     """The files of the store that `about` describes. It is made if it is new."""
-    path = folder / store_name(about)
-    folder.mkdir(0o700, parents=True, exist_ok=True)
-    with suppress(FileExistsError):
-        path.mkdir(0o700)
-    parent = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-
-    def opened(name: str) -> BinaryIO:
-        flags = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
-        return open(os.open(name, flags, 0o600, dir_fd=parent), "r+b", buffering=0)
-
-    try:
-        status = os.fstat(parent)
-        if status.st_uid != os.geteuid() or status.st_mode & 0o077:
-            raise PermissionError(f"{path} is not private to this user")
-        files = LogFiles(*map(opened, ("images", "index", _ABOUT)))
-    finally:
-        os.close(parent)
+    path = private_folder(folder / store_name(about))
+    files = LogFiles(*(open_private(path / name) for name in ("images", "index", _ABOUT)))
     with suppress(OSError):  # others have it open, or the disk is full
         fcntl.flock(files.presence, fcntl.LOCK_EX | fcntl.LOCK_NB)
         reclaim(files)

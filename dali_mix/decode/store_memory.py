@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from glob import glob
 from typing import BinaryIO
 
+from dali_mix.core.private_files import memory_file
 from dali_mix.decode.record_log import LogFiles
 
 _PARTS = ("images", "index")
@@ -48,12 +49,6 @@ def _opened_by(process: str, names: list[str]) -> LogFiles | None:
     return LogFiles(*map(found.get, wanted)) if len(found) == len(wanted) else None
 
 
-def _created(name: str) -> BinaryIO:
-    descriptor = os.memfd_create(name)
-    os.fchmod(descriptor, 0o600)
-    return open(descriptor, "r+b", buffering=0)
-
-
 def open_in_memory(name: str) -> LogFiles:
     """The files that a process of this user has open under that name, or else new ones."""
     names = [f"dali_mix-{name}-{part}" for part in _PARTS]
@@ -64,4 +59,4 @@ def open_in_memory(name: str) -> LogFiles:
                     files := _opened_by(process, names)
                 ):
                     return files
-        return LogFiles(*map(_created, names))
+        return LogFiles(*map(memory_file, names))

@@ -313,12 +313,23 @@ def test_a_run_goes_on_when_the_disk_is_full(numbered_folder, caplog, room, read
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(os, "pwrite", filling)
+        patch.setattr(os, "pwritev", lambda file, parts, at: filling(file, b"".join(parts), at))
         assert levels(numbered_folder, epochs=2, num_threads=1) == [*range(37)] * 2
     assert caplog.text.count("No space left on device") == 1
     for _ in range(2):
         read.clear()
         assert levels(numbered_folder) == [*range(37)]
     assert not read
+
+
+def test_writes_that_are_cut_short_anywhere_are_continued(numbered_folder, monkeypatch, rng, read):
+    def short(descriptor, parts, offset):
+        return os.pwrite(descriptor, b"".join(parts)[: rng.integers(1, 400)], offset)
+
+    monkeypatch.setattr(os, "pwritev", short)
+    monkeypatch.setattr(record_log, "_MAX_PARTS", 3)
+    assert levels(numbered_folder) == levels(numbered_folder) == [*range(37)]
+    assert len(read) == 37
 
 
 def test_a_default_cache_leaves_room_on_the_disk(numbered_folder, folder, monkeypatch, caplog):
@@ -351,9 +362,8 @@ def test_a_store_is_private_and_follows_no_link(numbered_folder, folder, tmp_pat
     assert {path.stat().st_mode & 0o077 for path in (folder, *folder.rglob("*"))} == {0}
     store = only_store(folder).path
     store.chmod(0o777)
-    with pytest.raises(OSError, match="not private"):
-        levels(numbered_folder)
-    store.chmod(0o700)
+    levels(numbered_folder)
+    assert store.stat().st_mode & 0o077 == 0
     (victim := tmp_path / "victim").write_text("mine")
     (store / "images").unlink()
     (store / "images").symlink_to(victim)
