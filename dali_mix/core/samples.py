@@ -1,6 +1,6 @@
 """What a data set gives for a batch."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,3 +28,7 @@ class Samples:
     keeps its `placements`."""
     masks: Sequence[np.ndarray] | None = None
     """For segmentation, each sample's class ids: an (H, W) array of uint8 or int32."""
+
+
+Fetch = Callable[[np.ndarray, np.ndarray, Sequence[str]], Samples]
+"""A data set's `fetch`, or what stands in for it."""

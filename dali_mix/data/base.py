@@ -71,6 +71,8 @@ class BaseDataset(ABC):
     """Whether `versions` asks a server, so that a loader asks only once for each sample."""
     reads_rows = False
     """Whether `fetch` must read a sample for its label or fields, even if its image is cached."""
+    wraps_user_data = False
+    """Whether images come from a user's own data set, which may give another at each read."""
     has_class_masks = False
     """Whether `fetch` gives `Samples.masks`."""
 

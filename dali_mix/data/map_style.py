@@ -98,6 +98,7 @@ class MapDataset(BaseDataset):
         self._types: dict[str, np.dtype] = {}
         self.fields: dict[str, FieldColumn] = {}
         self._arrow = ArrowColumns(data, self._wanted) if is_hugging_face(data) else None
+        self.wraps_user_data = not self._arrow
         if self._arrow:
             self._hold_columns(self._arrow, classes)
             return

@@ -131,6 +131,7 @@ class Selection(BaseDataset):
         self.holds_labels = all(part.holds_labels for part in parts)
         self.has_urls = any(part.has_urls for part in parts)
         self.reads_rows = any(part.reads_rows for part in parts)
+        self.wraps_user_data = any(part.wraps_user_data for part in parts)
         if self.holds_labels:
             self.labels = self._gather_labels()
 

@@ -1,9 +1,11 @@
 """Gets a batch's samples from the data set: on a worker, or ahead of the workers if it is slow."""
 
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from dali_mix.core.samples import Samples
 from dali_mix.data.base import BaseDataset
 from dali_mix.data.parallel import Readers, Reading
 from dali_mix.decode.cache import ImageStore
+from dali_mix.decode.image_changes import ImageChanges
 from dali_mix.decode.known_masks import KnownMasks
 from dali_mix.decode.known_targets import KnownTargets
 from dali_mix.decode.loading import load
@@ -20,29 +23,68 @@ from dali_mix.decode.loading import load
 MAX_BYTES_AHEAD = 256 << 20
 
 
-class Fetcher:
+class Supply(ABC):
+    """Gives a step's samples."""
+
+    image_changes: ImageChanges | None
+
+    @abstractmethod
+    def cached_sizes(self, indices: np.ndarray) -> np.ndarray:
+        """Zeros for the images that the cache does not serve."""
+
+    @abstractmethod
+    def fetch(self, indices: np.ndarray, wanted: np.ndarray, fields: Sequence[str]) -> Samples: ...
+
+    def take(self, indices: np.ndarray, fields: Sequence[str]) -> tuple[np.ndarray, Samples]:
+        """The `cached_sizes`, and the samples with the other images."""
+        while True:
+            sizes = self.cached_sizes(indices)
+            wanted = sizes[:, 0] == 0
+            samples = self.fetch(indices, wanted, fields)
+            # Reading a target may have shown that it belongs to another image than the cached one.
+            if not (self.image_changes and self.image_changes.changed[indices[~wanted]].any()):
+                return sizes, samples
+
+
+class Fetcher(Supply):
     """All of one loader's threads share it."""
 
     def __init__(self, data: BaseDataset, store: ImageStore | None) -> None:
         self.data, self.store, self.readers = data, store, Readers()
-        self.known: KnownTargets | KnownMasks | None = None
+        self._on_disk = bool(store and store.settings.where == "disk")
+        self.image_changes = ImageChanges(data) if store and data.wraps_user_data else None
+        self._read = (self.image_changes or data).fetch
+        self._known: KnownTargets | KnownMasks | None = None
         if store and data.has_class_masks:
-            self.known = KnownMasks(data, checks_files=store.settings.where == "disk")
+            self._known = KnownMasks(data, self._read, checks_files=self._on_disk)
         elif store and data.reads_rows:
-            self.known = KnownTargets(data)
+            self._known = KnownTargets(self._read)
+        self.remembers = bool(self._known or self.image_changes or self._on_disk)
+        """Whether it must hear of changes to the data set."""
         self.bytes_ahead = 0
         self._lock = threading.RLock()  # a finalizer may cancel a read at any moment
 
+    def forget(self) -> None:
+        """The program has changed the data set, so its samples are read again."""
+        for each in filter(None, (self._known, self.image_changes)):
+            each.forget()
+        if self.store and self._on_disk:
+            self.store.doubt_contents()
+
     def fetch(self, indices: np.ndarray, wanted: np.ndarray, fields: Sequence[str]) -> Samples:
         with process.shared_generators():
-            return (self.known or self.data).fetch(indices, wanted, fields)
+            return (self._known.fetch if self._known else self._read)(indices, wanted, fields)
 
     def cached_sizes(self, indices: np.ndarray) -> np.ndarray:
-        """Zeros for the images that the cache lacks."""
-        return self.store.sizes(indices) if self.store else np.zeros((len(indices), 2), np.int64)
+        if not self.store:
+            return np.zeros((len(indices), 2), np.int64)
+        sizes = self.store.sizes(indices)
+        if self.image_changes:
+            sizes[self.image_changes.changed[indices]] = 0
+        return sizes
 
 
-class Read(Reading):
+class Read(Reading, Supply):
     """One step's samples, with their files' contents, on their way into memory."""
 
     counts_bytes = True
@@ -57,7 +99,7 @@ class Read(Reading):
         self.guessed = False
         """Whether it was begun before its epoch."""
         self.done = threading.Event()
-        self._fetcher, self._counted = fetcher, True
+        self._fetcher, self._counted, self.image_changes = fetcher, True, fetcher.image_changes
         self._wanted = np.zeros(len(indices), bool)
         self._sizes: np.ndarray | None = None
         self._samples: Samples | None = None
@@ -121,14 +163,13 @@ class Read(Reading):
         if not (samples := self._samples):
             return self._fetcher.fetch(indices, wanted, fields)
         same = indices is self.indices or np.array_equal(indices, self.indices)
-        if same and np.array_equal(wanted, self._wanted):
-            return samples
-        if samples.masks is not None:  # a user's transform may move both anew at each read
+        if same and not (wanted & ~self._wanted).any():
+            return replace(samples, images=list(compress(samples.images, wanted[self._wanted])))
+        if self._fetcher.data.wraps_user_data:  # a transform may move image and target anew
             return self._fetcher.fetch(indices, wanted, fields)
         held = dict(zip(self.indices[self._wanted].tolist(), samples.images, strict=True))
         missing = wanted & ~np.isin(indices, list(held))
-        if missing.any() or not same:
-            samples = self._fetcher.fetch(indices, missing, fields)
-            held.update(zip(indices[missing].tolist(), load(samples.images), strict=True))
+        samples = self._fetcher.fetch(indices, missing, fields)
+        held.update(zip(indices[missing].tolist(), load(samples.images), strict=True))
         images: list[Any] = [held[index] for index in indices[wanted].tolist()]
         return replace(samples, images=images)

@@ -47,9 +47,8 @@ class FileSource(Source):
 
     def open(self, indices: np.ndarray, fields: Sequence[str]) -> tuple[Samples, Opened]:
         store, files = self.store, None
-        sizes = self.supply.cached_sizes(indices)
+        sizes, samples = self.supply.take(indices, fields)
         fresh = sizes[:, 0] == 0
-        samples = self.supply.fetch(indices, fresh, fields)
         if store and samples.stated_sizes is not None:
             store.check_sizes(indices[~fresh])
         if fresh.any():

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dali_mix.core.ragged import equal_runs
-from dali_mix.core.samples import Samples
+from dali_mix.core.samples import Fetch, Samples
 from dali_mix.data.base import BaseDataset
 
 MAX_BYTES, _BYTES_OF_AN_ENTRY = 1 << 30, 400
@@ -34,9 +34,10 @@ class _Runs(NamedTuple):
 class KnownMasks:
     """Stands in for `fetch` of a data set that `has_class_masks`."""
 
-    def __init__(self, data: BaseDataset, checks_files: bool = False) -> None:
+    def __init__(self, data: BaseDataset, read: Fetch, checks_files: bool) -> None:
         """With `checks_files`, a mask whose file has changed is read again."""
-        self._data, self._lock, self._checks_files = data, threading.Lock(), checks_files
+        self._data, self._read, self._checks_files = data, read, checks_files
+        self._lock = threading.Lock()
         self.forget()
 
     def forget(self) -> None:
@@ -60,7 +61,7 @@ class KnownMasks:
         unread = wanted | np.array([runs is None for runs in known], bool)
         images: Sequence[Any] = []
         if unread.any():
-            samples = data.fetch(indices[unread], wanted[unread])
+            samples = self._read(indices[unread], wanted[unread], ())
             images = samples.images
             for place, mask in zip(np.flatnonzero(unread), samples.masks or (), strict=True):
                 masks[place] = mask

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dali_mix.core.samples import Field, Samples
-from dali_mix.data.base import BaseDataset
+from dali_mix.core.samples import Fetch, Field, Samples
 
 _MAX_BYTES, _BYTES_OF_AN_ENTRY = 512 << 20, 200
 """Past this, as with wide soft labels for millions of images, further rows are read each time."""
@@ -22,8 +21,8 @@ def _size(column: Field) -> int:
 class KnownTargets:
     """Stands in for `fetch` of a data set that `reads_rows`, always with the same fields."""
 
-    def __init__(self, data: BaseDataset) -> None:
-        self._data, self._lock = data, threading.Lock()
+    def __init__(self, read: Fetch) -> None:
+        self._read, self._lock = read, threading.Lock()
         self.forget()
 
     def forget(self) -> None:
@@ -36,7 +35,7 @@ class KnownTargets:
         unread = wanted | np.array([row is None for row in rows], bool)
         images: Sequence[Any] = []
         if unread.any():
-            samples = self._data.fetch(indices[unread], wanted[unread], fields)
+            samples = self._read(indices[unread], wanted[unread], fields)
             columns = [samples.labels, *(samples.fields[name] for name in fields)]
             images, read = samples.images, list(zip(*columns, strict=True))
             with self._lock:
@@ -49,7 +48,7 @@ class KnownTargets:
             for place, row in zip(np.flatnonzero(unread).tolist(), read, strict=True):
                 rows[place] = row
         if len({np.shape(row[0]) for row in rows}) > 1:  # joined sets with unlike labels
-            return self._data.fetch(indices, wanted, fields)
+            return self._read(indices, wanted, fields)
         labels, *entries = zip(*rows, strict=True)
         joined = [list(each) if isinstance(each[0], str) else np.array(each) for each in entries]
         return Samples(indices, images, np.array(labels), dict(zip(fields, joined, strict=True)))

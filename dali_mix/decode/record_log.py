@@ -235,7 +235,7 @@ class RecordLog:
         size = os.fstat(self._images).st_size
         start = end = int(padded(np.array(size)))
         limit = min(start + budget - self.bytes_used, len(self.memory))
-        spans, parts = np.zeros((2, len(contents)), np.int64), []
+        spans, parts = np.zeros((2, len(contents)), np.int64), list[np.ndarray]()
         slots = padded(np.fromiter(map(len, contents), np.int64)).tolist()
         for place, (content, slot) in enumerate(zip(contents, slots, strict=True)):
             if end + slot <= limit:

@@ -11,7 +11,7 @@ from PIL import Image
 from dali_mix.core.samples import Samples
 from dali_mix.core.stopwatch import Stopwatch
 from dali_mix.data.base import BaseDataset
-from dali_mix.decode.fetching import Fetcher, Read
+from dali_mix.decode.fetching import Fetcher, Supply
 from dali_mix.render.backends import Backend
 from dali_mix.render.backends.base import host_tensor
 from dali_mix.render.images import Images
@@ -24,7 +24,7 @@ class Source(ABC):
     def __init__(self, backend: Backend, data: BaseDataset) -> None:
         self.backend, self.data = backend, data
         self.stopwatch = Stopwatch()
-        self.supply: Fetcher | Read = Fetcher(data, None)
+        self.supply: Supply = Fetcher(data, None)
         """What gives the samples. The workers set it for each step."""
 
     @abstractmethod

@@ -65,6 +65,7 @@ class MapDetection(DetectionDataset):
         class_names, class_to_idx, objects = given.finish(classes)
         paths, source = Paths.below_common_folder("/", names), type(data).__name__
         self.has_files = bool(self._is_file.all())
+        self.wraps_user_data = not self.has_files
         super().__init__(source, paths, sizes, class_names, objects, crowds, class_to_idx)
         self._set_flip_pairs(flip_pairs)
         self.set_fields(fields, field_types)

@@ -63,6 +63,7 @@ class DetectionSelection(DetectionDataset):
         picks = np.arange(len(self._samples)) if picks is None else picks
         self.source = ", ".join(dict.fromkeys(part.source for part in parts))
         self.has_files = all(part.has_files for part in parts)
+        self.wraps_user_data = self._samples.wraps_user_data
         self.flag = _joint_flag(parts)
         self.category_ids = {k: v for part in parts for k, v in part.category_ids.items()}
         self.notes = [note for part in parts for note in part.notes]

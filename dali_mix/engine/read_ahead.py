@@ -150,19 +150,15 @@ class EpochReads:
 
     def _adopt(self) -> None:
         """Takes over what the last epoch began, as far as its guess was right."""
-        shared, known = self._shared, self._shared.fetcher.known
+        shared, fetcher = self._shared, self._shared.fetcher
         guessed, shared.guessed = shared.guessed, deque()
-        store = shared.fetcher.store
-        on_disk = store if store and store.settings.where == "disk" else None
-        relies = shared.has_read and (known or on_disk or guessed or shared.fetcher.readers.slow)
+        relies = shared.has_read and (fetcher.remembers or guessed or fetcher.readers.slow)
         if not shared.has_read:
             shared.changes.any()  # from here to the first batch, only reads change it
         changed = bool(relies and shared.changes.any())
         shared.guesses_reads = not changed  # it will probably change again
-        if changed and known:
-            known.forget()
-        if changed and on_disk:
-            on_disk.doubt_contents()
+        if changed:
+            fetcher.forget()
         while guessed and (step := self._draw()):
             if not np.array_equal(step.indices, guessed[0].step.indices):
                 shared.drop(guessed)

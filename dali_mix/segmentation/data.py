@@ -120,7 +120,7 @@ class SegmentationDataset(BaseDataset):
             )
 
     def check_masks_repeat(self) -> None:
-        """A cached image may meet its mask from a later read, so each read must give the same."""
+        """A cache would repeat the first draw of a random transform in every epoch."""
         for index in self.probe_indices(_PROBED_MASKS):
             try:
                 first, second = (self.read_sample(index)[1] for _ in range(2))

@@ -28,6 +28,8 @@ class MapSegmentation(SegmentationDataset):
         fields, field_types: as for `ImageList`.
     """
 
+    wraps_user_data = True
+
     def __init__(
         self,
         data: Any,

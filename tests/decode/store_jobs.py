@@ -38,6 +38,7 @@ def fill(data, folder, seed, fatal_write=None):
         return pwrite(descriptor, content, offset)
 
     os.pwrite = cut_short
+    os.pwritev = lambda descriptor, parts, offset: cut_short(descriptor, b"".join(parts), offset)
     cache = dm.Cache("disk", 10**6, folder=folder)
     loader = small_loader(data, 3, cache=cache, seed=seed, drop_last=False)
     check_epoch(loader)
