@@ -1,16 +1,28 @@
 """All the boxes of a batch, and how they follow a change of geometry."""
 
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from dali_mix.core.polygons import CORNERS, clipped, project
-from dali_mix.core.ragged import runs
+from dali_mix.core.polygons import CORNERS, bounds, clipped, project
+from dali_mix.core.ragged import places_of
+from dali_mix.core.table import Table
+
+_TILTS = np.array([1, 3, 6, 7])
+"""The terms of a flattened 3×3 map that are 0 if it keeps boxes upright."""
+# For x1, y1, x2, y2: its terms in such a map, its side in (height, width), and its opposite.
+_SCALES, _SHIFTS = np.array([0, 4, 0, 4]), np.array([2, 5, 2, 5])
+_LIMITS, _OPPOSITE_EDGES = np.array([1, 0, 1, 0]), np.array([2, 3, 0, 1])
+
+
+def pixels_touched(edges: np.ndarray) -> np.ndarray:
+    """(x1, y1, x2, y2) boxes as (top, left, bottom, right), grown to whole pixels."""
+    return np.hstack([np.floor(edges[:, 1::-1]), np.ceil(edges[:, :1:-1])])
 
 
 @dataclass(frozen=True)
-class Boxes:
+class Boxes(Table):
     samples: np.ndarray
     """The sample that each box belongs to, in rising order."""
     edges: np.ndarray
@@ -33,14 +45,15 @@ class Boxes:
     def __len__(self) -> int:
         return len(self.samples)
 
-    def __getitem__(self, which: np.ndarray) -> Self:
-        columns: list[Any] = [None if c is None else c[which] for c in vars(self).values()]
-        return type(self)(*columns)
+    @property
+    def shapes(self) -> np.ndarray:
+        """(N, K, 2): the `outlines`, or the corners of boxes that are still upright."""
+        return self.edges[:, CORNERS] if self.outlines is None else self.outlines
 
     @property
     def sides(self) -> np.ndarray:
-        """(N, 2): width and height."""
-        return np.asarray(self.edges[:, 2:] - self.edges[:, :2])
+        """(N, 2): width and height, stored by column, so that `min(axis=1)` is quick."""
+        return np.asarray(np.subtract(self.edges[:, 2:], self.edges[:, :2], order="F"))
 
     @property
     def centres(self) -> np.ndarray:
@@ -48,34 +61,30 @@ class Boxes:
 
     def pixels(self) -> np.ndarray:
         """(top, left, bottom, right) of the whole pixels that each box touches."""
-        whole = np.hstack([np.floor(self.edges[:, 1::-1]), np.ceil(self.edges[:, :1:-1])])
-        return whole.astype(np.int64)
+        return pixels_touched(self.edges).astype(np.int64)
 
     def of(self, samples: np.ndarray) -> Self:
         """The boxes of `samples`, now belonging to the samples 0, 1, 2 and so on."""
-        starts = self.samples.searchsorted(samples)
-        places, owners = runs(starts, self.samples.searchsorted(samples, "right") - starts)
-        return replace(self[places], samples=owners)
+        places, owners = places_of(self.samples, samples)
+        return self[places].with_columns(samples=owners)
 
     def joined(self, others: Self) -> Self:
         """With `others`, which have the same columns, last among each sample's boxes."""
-        pairs = zip(vars(self).values(), vars(others).values(), strict=True)
-        columns: list[Any] = [None if a is None else np.concatenate([a, b]) for a, b in pairs]
-        return type(self)(*columns)[columns[0].argsort(kind="stable")]
+        both = self.followed_by(others)
+        return both[both.samples.argsort(kind="stable")]
 
     def mapped(self, matrices: np.ndarray, sizes: np.ndarray | None) -> Self:
         """After each sample's map, and clipped to its new size, if any. Lost boxes end up empty."""
-        limits = None if sizes is None else sizes[self.samples, ::-1]
-        if self.outlines is None and not matrices[:, [0, 1, 2, 2], [1, 0, 0, 1]].any():
-            scaled = matrices[:, [0, 1, 0, 1], [0, 1, 2, 2]] / matrices[:, 2, 2:]
-            own = scaled.take(self.samples, axis=0)
-            one, other = (self.edges[:, n : n + 2] * own[:, :2] + own[:, 2:] for n in (0, 2))
-            ends: Any = np.minimum(one, other), np.maximum(one, other)
-            if limits is not None:
-                ends = np.minimum(np.maximum(ends, 0), limits)
-            return replace(self, edges=np.concatenate(ends, axis=1))
-        points = self.edges[:, CORNERS] if self.outlines is None else self.outlines
-        points = project(matrices[self.samples], points)
-        points = points if limits is None else clipped(points, limits)
-        edges = np.hstack([points.min(axis=1), points.max(axis=1)])
-        return replace(self, edges=edges, outlines=points)
+        samples, terms = self.samples, matrices.reshape(-1, 9)
+        if self.outlines is None and not np.count_nonzero(terms.take(_TILTS, 1)):
+            terms = terms / terms[:, 8:]
+            scales = terms.take(_SCALES, 1).take(samples, 0)
+            edges = self.edges * scales + terms.take(_SHIFTS, 1).take(samples, 0)
+            if np.count_nonzero(mirrored := scales < 0):
+                edges = np.where(mirrored, edges.take(_OPPOSITE_EDGES, 1), edges)
+            if sizes is not None:
+                edges = np.minimum(np.maximum(edges, 0), sizes.take(_LIMITS, 1).take(samples, 0))
+            return self.with_columns(edges=edges)
+        points = project(matrices.take(samples, 0), self.shapes)
+        points = points if sizes is None else clipped(points, sizes[samples, ::-1])
+        return self.with_columns(edges=bounds(points), outlines=points)

@@ -1,16 +1,17 @@
 """Which source images show in each image of a batch, and where."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from dali_mix.core.polygons import clipped, project, widened
-from dali_mix.core.ragged import runs
+from dali_mix.core.ragged import places_of
+from dali_mix.core.table import Table
 
 
 @dataclass(frozen=True)
-class Placements:
+class Placements(Table):
     """A table with an entry for each time that a source shows in an image.
 
     Coordinates are (x, y), and pixel (0, 0) has its centre at (0.5, 0.5). A pixel of image
@@ -32,9 +33,6 @@ class Placements:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, which: np.ndarray) -> Self:
-        return type(self)(*(column[which] for column in vars(self).values()))
-
     @property
     def inverses(self) -> np.ndarray:
         """From the image's (x, y, 1) to the source's."""
@@ -51,22 +49,21 @@ class Placements:
 
     def of(self, rows: np.ndarray) -> Self:
         """The entries of `rows`, now belonging to the rows 0, 1, 2 and so on."""
-        starts = self.rows.searchsorted(rows)
-        places, owners = runs(starts, self.rows.searchsorted(rows, "right") - starts)
-        return replace(self[places], rows=owners)
+        places, owners = places_of(self.rows, rows)
+        return self[places].with_columns(rows=owners)
 
     def mapped(self, matrices: np.ndarray, sizes: np.ndarray | None) -> Self:
         """After each row's map, and clipped to its new size, if any. No entry is dropped."""
-        own = matrices[self.rows]
+        own = matrices.take(self.rows, 0)
         outlines = project(own, self.outlines)
         if sizes is not None:
-            outlines = clipped(outlines, sizes[self.rows, ::-1])
-        return replace(self, matrices=own @ self.matrices, outlines=outlines)
+            outlines = clipped(outlines, sizes.take(self.rows, 0)[:, ::-1])
+        return self.with_columns(matrices=own @ self.matrices, outlines=outlines)
 
     def under(self, others: Self) -> tuple[Self, np.ndarray]:
         """One table with `others` last in their rows, and the place in it of each entry of both."""
         count = max(self.outlines.shape[1], others.outlines.shape[1])
-        both = [vars(replace(t, outlines=widened(t.outlines, count))) for t in (self, others)]
-        joined = type(self)(*(np.concatenate([t[name] for t in both]) for name in both[0]))
-        order = np.argsort(joined.rows, kind="stable")
+        below, above = (t.with_columns(outlines=widened(t.outlines, count)) for t in (self, others))
+        joined = below.followed_by(above)
+        order = joined.rows.argsort(kind="stable")
         return joined[order], order.argsort()

@@ -5,6 +5,7 @@ import numpy as np
 CORNERS = np.array([[0, 1], [2, 1], [2, 3], [0, 3]])
 """Indexes (x1, y1, x2, y2) to give the four corners in order."""
 _UNIT_SQUARE = np.array([[0.0, 0], [1, 0], [1, 1], [0, 1]])
+_NEXT_CORNER, _AFFINE_ROW = np.array([1, 2, 3, 0]), np.array([0.0, 0, 1])
 
 
 def rectangles(sizes: np.ndarray) -> np.ndarray:
@@ -12,27 +13,34 @@ def rectangles(sizes: np.ndarray) -> np.ndarray:
     return np.asarray(sizes[:, None, ::-1] * _UNIT_SQUARE)
 
 
-def is_projective(matrices: np.ndarray) -> bool:
-    return bool(matrices[:, 2, :2].any())
+def bounds(points: np.ndarray) -> np.ndarray:
+    """(N, 4): x1, y1, x2, y2 around each row of points."""
+    by_point = points.swapaxes(0, 1).copy()  # NumPy is slow along a short inner axis
+    return np.concatenate([by_point.min(axis=0), by_point.max(axis=0)], axis=1)
 
 
 def project(matrices: np.ndarray, points: np.ndarray) -> np.ndarray:
     """(N, K, 2) points, each row through its own 3×3 map of (x, y, 1)."""
     moved = points @ matrices[:, :2, :2].swapaxes(1, 2) + matrices[:, None, :2, 2]
-    if is_projective(matrices):
+    if np.count_nonzero(matrices[:, 2] != _AFFINE_ROW):
         moved /= points @ matrices[:, 2, :2, None] + matrices[:, None, 2, 2:]
-    elif (matrices[:, 2, 2] != 1).any():
-        moved /= matrices[:, None, 2, 2:]
     return np.asarray(moved)
 
 
 def clipped(points: np.ndarray, limits: np.ndarray) -> np.ndarray:
     """The part of each outline between 0 and its (x, y) limits."""
-    if points.shape[1] != 4 or (points - points[:, [1, 2, 3, 0]]).prod(axis=2).any():
-        for axis in (0, 1):  # for upright rectangles, the last line is enough
+    if not _are_upright_rectangles(points):  # for those, the last line is enough
+        for axis in (0, 1):
             points = _cut(points, points[..., axis])
             points = _cut(points, limits[:, axis, None] - points[..., axis])
     return np.asarray(np.minimum(np.maximum(points, 0), limits[:, None]))
+
+
+def _are_upright_rectangles(points: np.ndarray) -> bool:
+    if points.shape[1] != 4:
+        return False
+    steps = (points - points.take(_NEXT_CORNER, 1)).ravel()
+    return not np.count_nonzero(steps[::2] * steps[1::2])
 
 
 def areas(points: np.ndarray) -> np.ndarray:
@@ -53,6 +61,8 @@ def contains(outlines: np.ndarray, points: np.ndarray, margin: float = 1e-4) -> 
 
 def widened(points: np.ndarray, count: int) -> np.ndarray:
     """The same outlines with `count` points each."""
+    if points.shape[1] == count:
+        return points
     return points[:, np.minimum(np.arange(count), points.shape[1] - 1)]
 
 

@@ -5,8 +5,14 @@ import numpy as np
 
 def runs(starts: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The places in each run of a flat array, and the number of the run that each came from."""
-    owners = np.repeat(np.arange(len(lengths)), lengths)
-    return np.arange(len(owners)) + (starts - np.cumsum(lengths) + lengths)[owners], owners
+    owners = np.arange(len(lengths)).repeat(lengths)
+    return np.arange(len(owners)) + (starts - lengths.cumsum() + lengths)[owners], owners
+
+
+def places_of(owners: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The places in the sorted `owners` of each of `wanted`, and which of `wanted` each is for."""
+    starts = owners.searchsorted(wanted)
+    return runs(starts, owners.searchsorted(wanted, "right") - starts)
 
 
 def slots(owners: np.ndarray) -> np.ndarray:

@@ -4,8 +4,9 @@ import numpy as np
 
 from dali_mix.core.boxes import Boxes
 from dali_mix.core.polygons import contains, project
-from dali_mix.core.ragged import runs
+from dali_mix.core.ragged import places_of
 from dali_mix.detection.data import DetectionDataset
+from dali_mix.detection.keypoints import swap_sides
 from dali_mix.methods.scene import Scene
 from dali_mix.methods.stages import Paste
 
@@ -26,9 +27,7 @@ def keypoints_of(data: DetectionDataset, scene: Scene, boxes: Boxes) -> np.ndarr
     if (mirrored := table.mirrored).any():
         if data.flip_pairs is None:
             raise unknown_pairs_error(data, "a method that mirrors images")
-        order, pairs = np.arange(points.shape[1]), np.array(data.flip_pairs, int).reshape(-1, 2)
-        order[pairs] = pairs[:, ::-1]
-        points[mirrored] = points[mirrored][:, order]
+        points[mirrored] = swap_sides(points[mirrored], data.flip_pairs)
     with np.errstate(all="ignore"):  # a point outside its image may lie on the horizon
         places = project(table.matrices, points[..., :2].astype(np.float64))
         shows = (points[..., 2] > 0) & contains(table.outlines, places)
@@ -44,10 +43,9 @@ def keypoints_of(data: DetectionDataset, scene: Scene, boxes: Boxes) -> np.ndarr
 
 def _pasted_over(paste: Paste, rows: np.ndarray, points: np.ndarray) -> np.ndarray:
     """Whether a pasted object covers the pixel under each (x, y) point of these images."""
-    masks, samples = paste.masks, paste.boxes.samples
+    masks = paste.masks
     assert masks is not None
-    starts = samples.searchsorted(rows)
-    objects, which = runs(starts, samples.searchsorted(rows, "right") - starts)
+    objects, which = places_of(paste.boxes.samples, rows)
     centres = np.floor(points[which, None]) + 0.5
     heights, widths = masks.sizes[objects].T
     x, y = project(paste.placements.inverses[objects], centres)[:, 0].T

@@ -21,6 +21,13 @@ def pairs_by_name(names: Sequence[str]) -> FlipPairs | None:
     return [(one, other) for one, other in enumerate(mirrored) if other and one < other] or None
 
 
+def swap_sides(points: np.ndarray, pairs: FlipPairs) -> np.ndarray:
+    """(N, K, 3) keypoints, with the two of each pair exchanged, as in a mirror image."""
+    order, places = np.arange(points.shape[1]), np.array(pairs, int).reshape(-1, 2)
+    order[places] = places[:, ::-1]
+    return points[:, order]
+
+
 def checked_pairs(pairs: Any, count: int) -> FlipPairs:
     try:
         places = np.array(list(pairs))

@@ -12,6 +12,7 @@ from dali_mix.core.masks import OWNER_SHIFT, RunLengths
 from dali_mix.core.polygons import project
 from dali_mix.detection import rle
 from dali_mix.detection.data import DetectionDataset
+from dali_mix.detection.keypoints import swap_sides
 from dali_mix.detection.targets import Target, to_original
 
 IoUType = Literal["bbox", "segm", "keypoints"]
@@ -37,8 +38,7 @@ def _keypoints(keypoints: torch.Tensor, target: Target, data: DetectionDataset) 
     points[..., : keypoints.shape[2]] = keypoints.cpu().double().numpy()
     points[..., :2] = project(matrix[None], points[..., :2])
     if np.linalg.det(matrix) < 0:  # the model saw a mirror image
-        for left, right in data.flip_pairs or ():
-            points[:, [left, right]] = points[:, [right, left]]
+        points = swap_sides(points, data.flip_pairs or [])
     return list(points.reshape(len(points), 3 * points.shape[1]).tolist())
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from dali_mix.core.polygons import CORNERS, areas, project
+from dali_mix.core.polygons import areas, project
 from dali_mix.core.ragged import slots
 from dali_mix.core.samples import Samples
 from dali_mix.detection.data import DetectionDataset
@@ -42,13 +42,13 @@ class BoxTargets:
             if self.tightens:
                 masks.tighten()
         edges = (masks or scene).boxes.edges.astype(np.float32)
-        sides = (edges[:, 2:] - edges[:, :2]).min(axis=1)
+        sides = np.minimum(edges[:, 2] - edges[:, 0], edges[:, 3] - edges[:, 1])
         kept = (sides > 0) & (sides >= self.min_box_size)
         if self.min_visibility:
             kept &= _visibilities(data, scene) >= self.min_visibility - 1e-9
         boxes = scene.boxes[kept]
         per_box = {
-            "boxes": edges[kept],
+            "boxes": edges.compress(kept, 0),
             "labels": data.box_labels[boxes.entries].astype(np.int64),
             "weights": boxes.weights.astype(np.float32),
             "box_ids": data.box_ids[boxes.entries],
@@ -81,10 +81,15 @@ class BoxTargets:
 
 def _visibilities(data: DetectionDataset, scene: Scene) -> np.ndarray:
     """The share of each original box that is still in view."""
-    boxes = scene.boxes
-    outlines = boxes.edges[:, CORNERS] if boxes.outlines is None else boxes.outlines
-    seen = project(scene.placements.inverses[boxes.placements], outlines)
-    return np.abs(areas(seen) / areas(data.box_edges[boxes.entries][:, CORNERS].astype(np.float64)))
+    boxes, table = scene.boxes, scene.placements
+    x1, y1, x2, y2 = data.box_edges.take(boxes.entries, 0).T.astype(np.float64)
+    if boxes.outlines is None:  # every map so far has only scaled and shifted
+        (widths, heights), maps = boxes.sides.T, table.matrices
+        zooms = maps[:, 0, 0] * maps[:, 1, 1] / maps[:, 2, 2] ** 2
+        seen = widths * heights / zooms[boxes.placements]
+    else:
+        seen = areas(project(table.inverses[boxes.placements], boxes.outlines))
+    return np.asarray(np.abs(seen) / ((x2 - x1) * (y2 - y1)))
 
 
 def _upload(backend: Backend, columns: Columns) -> Target:

@@ -8,10 +8,11 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from dali_mix.core.boxes import pixels_touched
 from dali_mix.core.kernel_source import Kernel, enum, struct
 from dali_mix.core.masks import MAX_MASK_PIXELS, RunLengths
 from dali_mix.core.placements import Placements
-from dali_mix.core.polygons import CORNERS, areas, project
+from dali_mix.core.polygons import CORNERS, areas, bounds, project
 from dali_mix.methods.stages import Paste
 from dali_mix.methods.windows import scalings
 from dali_mix.render.backends import Backend
@@ -89,9 +90,9 @@ class Shapes:
     ) -> Self:
         """2-D arrays of class ids, one for each placement. An empty one shows the background."""
         # Only the part in view is copied and uploaded.
-        visible = placements.visible
-        starts = np.floor(visible.min(axis=1)).clip(0, MAX_MASK_PIXELS).astype(np.int64)
-        ends = np.ceil(visible.max(axis=1)).clip(0, MAX_MASK_PIXELS).astype(np.int64) + 1
+        visible = bounds(placements.visible).clip(0, MAX_MASK_PIXELS)
+        starts = np.floor(visible[:, :2]).astype(np.int64)
+        ends = np.ceil(visible[:, 2:]).astype(np.int64) + 1
         spans = zip(masks, starts.tolist(), ends.tolist(), strict=True)
         parts = [mask[top:bottom, left:right] for mask, (left, top), (right, bottom) in spans]
         matrices = placements.matrices @ scalings(1, starts)
@@ -132,8 +133,7 @@ def _table(placements: Placements, size: tuple[int, int]) -> np.ndarray:
 
 def _pixels_around(points: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """(top, left, bottom, right) around each row of (x, y) points, within the plane."""
-    edges = np.hstack([np.floor(points.min(axis=1))[:, ::-1], np.ceil(points.max(axis=1))[:, ::-1]])
-    return edges.clip(0, np.tile(size, 2))
+    return pixels_touched(bounds(points)).clip(0, np.tile(size, 2))
 
 
 def _overlap(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from dali_mix.core.placements import Placements
-from dali_mix.core.polygons import CORNERS, clipped, project, rectangles
+from dali_mix.core.polygons import CORNERS, bounds, clipped, project, rectangles
 from dali_mix.core.samples import Samples
 from dali_mix.methods.scene import Scene
 from dali_mix.render.backends import Backend
@@ -100,11 +100,8 @@ def restore(
         rows = (v * height + TIE_BREAK).long().clamp(0, height - 1)
         return prediction[rows, (u * width + TIE_BREAK).long().clamp(0, width - 1)]
     # Scores for the padding must not leak into the image's border.
-    halves = np.array([0.5 / width, 0.5 / height])
-    low, high = (
-        (corners[0].min(axis=0) + halves).tolist(),
-        (corners[0].max(axis=0) - halves).tolist(),
-    )
-    grid = torch.stack([u.clamp(low[0], high[0]), v.clamp(low[1], high[1])], dim=-1) * 2 - 1
+    inwards = np.array([0.5 / width, 0.5 / height, -0.5 / width, -0.5 / height])
+    left, top, right, bottom = (bounds(corners)[0] + inwards).tolist()
+    grid = torch.stack([u.clamp(left, right), v.clamp(top, bottom)], dim=-1) * 2 - 1
     scores = prediction[None].float()
     return F.grid_sample(scores, grid[None].float(), "bilinear", "border", align_corners=False)[0]
