@@ -28,7 +28,9 @@ def _meaning(name: str) -> tuple[int, int]:
     if name == "BBox_Cutout":
         return KINDS["Cutout"], _IN_ONE_BOX
     if name == "SamplePairing":
-        raise ValueError("expected ops that keep boxes true, got SamplePairing; use DetectionMixUp")
+        raise ValueError(
+            "expected ops that boxes can follow, got SamplePairing; use DetectionMixUp"
+        )
     op, _, suffix = name.partition("_")
     kind = _FLIP if op == "Flip" else KINDS[op]
     return kind, _IN_EACH_BOX if suffix == "Only_BBoxes" else _ON_THE_IMAGE
@@ -38,10 +40,23 @@ def _meaning(name: str) -> tuple[int, int]:
 class DetectionAutoAugment(BoxMethod):
     """Applies one sub-policy of a learned policy to each image, at the image's own size.
 
-    `policy` is "v0", "v1", "v2" or "v3", a `Policy`, or the path of a policy file. Geometric ops
-    move the boxes, and an object pushed out of view loses its box. An "_Only_BBoxes" op works
-    inside each box, with a third of its p. `interpolation` and `fill` default to those of the
-    policy's magnitude map, which for "detection" are "nearest" and 128.
+    `policy` is "v0", "v1", "v2" or "v3", the path of a policy file, or such as
+    `dm.Policy([[("Rotate_BBox", 0.6, 10), ("Equalize_Only_BBoxes", 0.9)]], "detection")`.
+    `interpolation` and `fill` default to those of the policy's magnitude map, which for "detection"
+    are "nearest" and 128. That map has magnitudes from 0 to 10, and these ops:
+
+    - `AutoContrast`, `Brightness`, `Color`, `Contrast`, `Equalize`, `Posterize`, `Sharpness`,
+      `Solarize`, `SolarizeAdd` and `Cutout` are as in the "tpu" map.
+    - `Rotate_BBox`, `ShearX_BBox`, `ShearY_BBox`, `TranslateX_BBox` and `TranslateY_BBox` move the
+      image and its boxes by up to ±30°, ±0.3 and ±250 pixels.
+    - Those five, `Flip`, `Solarize`, `Equalize` and `Cutout`, ending in `_Only_BBoxes`, work inside
+      each box with a third of the op's p. Shifts reach ±120 pixels, and holes 100. The ones that
+      move pixels are refused with masks or keypoints.
+    - `BBox_Cutout` cuts a hole of up to 0.75 of one box's sides.
+
+    Three things differ from the authors' code. An object pushed out of view loses its box, where
+    theirs keeps a strip at the border. Boxes do not grow with each further rotation. `Contrast`
+    pivots on the mean, as Pillow's does.
     """
 
     policy: str | os.PathLike[str] | Policy = "v0"

@@ -9,7 +9,7 @@ from dali_mix.data.fields import FieldTypes, entries_of
 from dali_mix.data.image_list import ImageList
 from dali_mix.data.paths import FilePath
 from dali_mix.detection.data import DetectionDataset
-from dali_mix.detection.given import GivenObjects
+from dali_mix.detection.user_targets import UserTargets
 
 
 class BoxList(DetectionDataset):
@@ -18,9 +18,10 @@ class BoxList(DetectionDataset):
     Args:
         paths: absolute, or relative to `root`.
         boxes: (N, 4): x1, y1, x2, y2 in the upright image's pixels. N may be 0.
-        labels: for each box a class name, a place in `classes`, or else a label from 1.
-        classes: names in order. Their labels count from 1, after the background.
-        masks: (N, H, W), or for each box a mask, a list of polygons or COCO's run lengths.
+        labels: for each box a class name, an index into `classes`, or else a label from 1.
+        classes: names in order. Their labels count from 1, unless the first is "background".
+        masks: (N, H, W), or for each box an (H, W) array, a list of polygons or COCO's RLE. Only
+            the RLE of arrays is kept, so a generator keeps memory small.
         keypoints: (N, K, 3): x, y and COCO's visibility. With (N, K, 2), all are visible.
         flip_pairs: the keypoints that change places in a flip, such as `[(1, 2), (3, 4)]`.
         sizes: each image's (height, width). By default the files' headers are read.
@@ -47,7 +48,7 @@ class BoxList(DetectionDataset):
         if (images := ImageList(paths, root=root)).has_urls:
             raise ValueError(f"expected local files, got URLs such as {images.describe(0)}")
         files = images.paths
-        count, given = len(files), GivenObjects(lambda index: f"{files[index]} (image {index})")
+        count, given = len(files), UserTargets(lambda index: f"{files[index]} (image {index})")
         columns = {"boxes": boxes, "labels": labels, "keypoints": keypoints}
         listed = {k: entries_of(v, count, k) for k, v in columns.items() if v is not None}
         # Masks are encoded as they come, so a generator need never hold more than one image's.

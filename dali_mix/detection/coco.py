@@ -237,12 +237,19 @@ class CocoDetection(DetectionDataset):
 
     Labels count from 1 in the order of the category ids. `category_ids` maps class names to
     those ids, and `label_to_category` maps labels to them. Where image ids are not integers, a
-    target's `image_id` is the image's place in the file.
+    target's `image_id` is the image's index in the file. A repeated or unknown image or category id
+    is a `ValueError`. Categories that share a name become `name (id)`. Roboflow's grouping category
+    keeps its label, and leaves the plain name to the class of that name.
+
+    An image is found by `file_name`, or else by the end of `coco_url`, as in LVIS. A name with a
+    leading slash, or from the annotating machine, is matched by its end to one file below `root`.
+    `DetectionDataset` has the rules that all formats share.
 
     Args:
-        masks: read each box's `segmentation`: polygons, or run lengths in either spelling.
+        masks: read each box's `segmentation`: polygons, or compressed or plain RLE.
         keypoints: read each box's `keypoints`.
-        flip_pairs: the keypoints that change places in a flip. By default their names tell.
+        flip_pairs: the keypoints that change places in a flip. By default they are found from
+            names such as left_eye and right_eye.
         crowds: keep crowds and boxes marked `ignore`. Targets mark both in `iscrowd`.
         class_to_idx: fixes the label of each class name.
         fields, field_types: as for `ImageFolder`.

@@ -16,9 +16,13 @@ from dali_mix.methods.stages import Paste
 class CopyPaste(BoxMethod):
     """Pastes some objects of another image of the batch over each image, by their masks.
 
-    It works on the resized and flipped images, and each object keeps its place. Of the partner's
-    n objects, a uniform number from 1 to n, and at most `max_objects`, is pasted. The image's own
-    masks lose what is covered, their boxes shrink to the rest, and hidden objects are dropped.
+    Of the partner's n objects, a uniform number from 1 to n, and at most `max_objects`, is pasted
+    with hard edges. The image's own masks lose what is covered, their boxes shrink to the rest,
+    covered keypoints turn invisible, and hidden objects are dropped. A batch of one has no partner.
+
+    It works on the resized and flipped images, where each object keeps its place, even in the other
+    image's padding. So it comes after all geometry, `Mosaic` included, and before `DetectionMixUp`.
+    Colour ops and erasing may follow it too.
     """
 
     effect = Effect.COMBINE

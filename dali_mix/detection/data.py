@@ -42,10 +42,32 @@ def check_folder(what: str, folder: str | os.PathLike[str]) -> str:
 
 
 class DetectionDataset(FileDataset):
-    """Images with boxes. `data[i]` is a path and a dict of arrays.
+    """The base of all data sets with boxes. `data[i]` is a path and a dict of arrays.
 
-    `classes[0]` is the background, `class_to_idx` maps names to labels, and `counts` says how
-    many boxes were kept, clipped and dropped.
+    `classes[0]` is the background, `class_to_idx` maps names to labels, and `counts` says how many
+    boxes were kept, clipped and dropped. Coordinates are those of the upright image, after its EXIF
+    orientation. `fields` have an entry for each image, or are a function of its path.
+
+    | input | result |
+    |---|---|
+    | a box that overhangs its image, or has no area in it | clipped or dropped, and logged |
+    | a box with CVAT's `rotation` | the upright box around it |
+    | a missing or zero image size | read from the image's file when the data set is made |
+    | a malformed entry, a negative side, or the wrong units | `ValueError` that names the entry |
+    | a missing image, or one not of its stated size | `BadImageError` when its batch is loaded |
+
+    **Masks** are kept as the polygons or RLE that they came as, and are filled for each batch. A
+    polygon covers the same pixels as in pycocotools. Each box that is kept needs a mask of its
+    image's size. One mask's edges may span 2²⁴ columns of pixels in all.
+
+    **Keypoints** are x, y and COCO's visibility: 0 is unlabelled, 1 hidden and 2 visible. In COCO
+    files, objects with fewer keypoints than others are padded with unlabelled ones. `flip_pairs`
+    lists the keypoints that change places in a flip, and `[]` says that there are none.
+
+    **Joining.** The parts of a `ConcatDataset` are matched by class name. All or none of them must
+    have masks, and they must have the same keypoints. Images keep their `image_id` unless two parts
+    have one in common: then it is the index in the joined set. `coco_results` refuses joined COCO
+    files whose image ids clash or whose category ids differ.
     """
 
     flag: str
@@ -127,7 +149,7 @@ class DetectionDataset(FileDataset):
         if len(unknown):
             found = read_sizes(self.paths.names(unknown, self.paths.root))
             self.sizes[unknown] = np.where(self.sizes[unknown], self.sizes[unknown], found)
-        self._note(len(unknown), "images have no stated size, so their files were asked")
+        self._note(len(unknown), "images have no stated size, so it was read from their files")
 
     def _set_labels(self, class_to_idx: Mapping[str, int]) -> None:
         named = {class_name(name): label for name, label in class_to_idx.items()}
@@ -185,7 +207,8 @@ class DetectionDataset(FileDataset):
     ) -> tuple["DetectionDataset", "DetectionDataset"]:
         """The rest, and a random `fraction` of the images that is held out.
 
-        Each image counts as of its rarest class, so that rare classes are on both sides.
+        Each image counts as of its rarest class, so that rare classes are on both sides. The same
+        images are held out with or without `crowds` and `difficult`.
         """
         rest, held_out = stratified_split(self._strata, fraction, seed)
         return _select([self], rest), _select([self], held_out)

@@ -33,8 +33,8 @@ def checked_pairs(pairs: Any, count: int) -> FlipPairs:
         places = np.array(list(pairs))
     except (TypeError, ValueError):
         places = np.zeros(1)
-    sound = places.shape[1:] == (2,) and places.dtype.kind in "iu"
-    if places.size and not (sound and len(set(places.flat) & set(range(count))) == places.size):
+    valid = places.shape[1:] == (2,) and places.dtype.kind in "iu"
+    if places.size and not (valid and len(set(places.flat) & set(range(count))) == places.size):
         raise ValueError(
             f"expected flip_pairs to be pairs of different keypoints, numbered from 0 to "
             f"{count - 1}, got {pairs!r:.200}"
@@ -45,9 +45,9 @@ def checked_pairs(pairs: Any, count: int) -> FlipPairs:
 def checked_keypoints(points: np.ndarray, describe: Callable[[int], str]) -> np.ndarray:
     """(N, K, 3) float32, with zeros for each point that is not labelled."""
     unlabeled = points[..., 2] == 0
-    sound = unlabeled | (np.abs(points[..., :2]) < 2**31).all(-1) & np.isin(points[..., 2], (1, 2))
-    if not sound.all():
-        box, point = np.unravel_index(sound.argmin(), sound.shape)
+    valid = unlabeled | (np.abs(points[..., :2]) < 2**31).all(-1) & np.isin(points[..., 2], (1, 2))
+    if not valid.all():
+        box, point = np.unravel_index(valid.argmin(), valid.shape)
         raise ValueError(
             f"expected each keypoint to be a finite x and y, and a visibility of 0, 1 or 2, "
             f"got {points[box, point].tolist()} in {describe(int(box))}"
@@ -56,7 +56,7 @@ def checked_keypoints(points: np.ndarray, describe: Callable[[int], str]) -> np.
     places = points[..., :2]
     if places.size and places.max() <= 1 and (places % 1).any():
         raise ValueError(
-            f"expected keypoints in pixels, but all look like shares of the image's sides, "
+            f"expected keypoints in pixels, but all look normalized to the range 0 to 1, "
             f"such as {describe(int(unlabeled.all(axis=1).argmin()))}"
         )
     return points

@@ -14,8 +14,8 @@ from dali_mix.data.parallel import scan
 from dali_mix.data.paths import Paths
 from dali_mix.data.versions import Version
 from dali_mix.detection.data import DetectionDataset
-from dali_mix.detection.given import GivenObjects
 from dali_mix.detection.image_size import size_of
+from dali_mix.detection.user_targets import UserTargets
 
 
 def _checksum(target: Mapping[str, Any]) -> int:
@@ -26,8 +26,9 @@ class MapDetection(DetectionDataset):
     """A map-style data set whose items are an image and a dict, as in torchvision's tutorial.
 
     The dict has `boxes` and `labels`, and may have `masks` and `keypoints`, all as for `BoxList`,
-    and `iscrowd` and `image_id`. Every item is read once at the start. A loader wraps such data
-    sets by itself; use this class for its arguments.
+    and `iscrowd` and `image_id`. The targets are read once, at the start, so the data set must
+    have no random transforms; boxes that change later are an error. A loader wraps such data sets
+    by itself; use this class for its arguments.
 
     Args:
         data: its images are paths or encoded bytes. PIL images and uint8 arrays work, slowly.
@@ -49,10 +50,10 @@ class MapDetection(DetectionDataset):
     ) -> None:
         check_map_style(data)
         self._data, self._checksums, count = data, list[int](), len(data)
-        given, names, ids = GivenObjects(lambda index: f"sample {index}"), [], []
+        given, names, ids = UserTargets(lambda index: f"sample {index}"), [], []
         sizes, self._is_file = np.zeros((count, 2), np.int64), np.zeros(count, bool)
-        outlines = scan(self._outline, range(count), "Reading the boxes", count)
-        for index, (path, size, target) in enumerate(outlines):
+        annotations = scan(self._read_annotation, range(count), "Reading the boxes", count)
+        for index, (path, size, target) in enumerate(annotations):
             given.add(target)
             self._checksums.append(_checksum(target))
             self._is_file[index] = path is not None
@@ -81,7 +82,7 @@ class MapDetection(DetectionDataset):
             )
         return as_encoded(item[0]), item[1]
 
-    def _outline(self, index: int) -> tuple[str | None, Any, Mapping[str, Any]]:
+    def _read_annotation(self, index: int) -> tuple[str | None, Any, Mapping[str, Any]]:
         image, target = self._item(index)
         return os.path.abspath(image) if isinstance(image, str) else None, size_of(image), target
 

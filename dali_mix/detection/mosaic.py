@@ -20,12 +20,16 @@ _BEFORE_CENTRE = np.array([[1, 1], [1, 0], [0, 1], [0, 0]])
 class Mosaic(BoxMethod):
     """Shows each image and three others of the batch, meeting at a random point.
 
-    Each is scaled to fit the loader's `size`, and lies on a canvas of `fill` with twice those
-    sides. The point's place is drawn from `center`, as shares of `size`. The result is the middle
-    of the canvas, and an `Affine` or `Rotate` that is listed next sees all of it.
+    Each is scaled to fit the loader's `size`, and lies on a canvas with twice those sides. The
+    result is the middle of the canvas. An `Affine` or `Rotate` that is listed next, or a `OneOf` of
+    them, sees all of it, so zooming out shows more of each image. Each image is in four mosaics but
+    is decoded once. A batch of fewer than four shows some images more than once.
 
-    `p=dm.Until(90)` switches it off for the last epochs. With `letterbox=True`, an image that
-    gets no mosaic is centred on `fill` at `size`, as in YOLO.
+    Args:
+        center: the range of the meeting point, as fractions of the result's sides.
+        fill: the canvas's grey level or colour.
+        letterbox: centre an image that gets no mosaic on `fill` at `size`, as in YOLO. Otherwise it
+            is scaled to fit `size`, and left alone in an epoch whose `p` is 0.
     """
 
     effect = Effect.COMBINE
@@ -53,11 +57,12 @@ class Mosaic(BoxMethod):
         matrices = matrices.reshape(count, 4, 3, 3)
 
         # The others are scaled too, so that no canvas of the batch is as large as a photograph.
-        if self.letterbox:
-            alone, frames = letterboxes(scene.sizes, size), np.full_like(fitted, size)
-        else:
-            alone, frames = scalings(scales[:, 0, ::-1], np.zeros_like(fitted)), fitted
-        matrices[~active, 0], active = alone[~active], active[:, None]
+        if len(alone := (~active).nonzero()[0]):
+            if self.letterbox:
+                matrices[alone, 0] = letterboxes(scene.sizes[alone], size)
+            else:
+                matrices[alone, 0, :2, 2] = 0
+        frames, active = size if self.letterbox else fitted, active[:, None]
         rows, places = (active | (np.arange(4) == 0)).nonzero()
         canvases = np.where(active, 2 * size, frames)
         scene.tile(rng, rows, members[rows, places], matrices[rows, places], canvases, self.fill)

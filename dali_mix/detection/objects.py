@@ -51,9 +51,9 @@ def class_name(text: object) -> str:
 def _upright_edges(objects: Objects) -> np.ndarray:
     """With each rotated box replaced by the upright one around it."""
     edges = objects.edges
-    sound = np.isfinite(edges).all(axis=1) & (edges[:, 2:] >= edges[:, :2]).all(axis=1)
-    if not sound.all():
-        first = int(sound.argmin())
+    valid = np.isfinite(edges).all(axis=1) & (edges[:, 2:] >= edges[:, :2]).all(axis=1)
+    if not valid.all():
+        first = int(valid.argmin())
         raise ValueError(
             f"expected finite boxes with no negative side, got the corners "
             f"{edges[first].tolist()} in {objects.describe(first)}"
@@ -61,7 +61,7 @@ def _upright_edges(objects: Objects) -> np.ndarray:
     # A centre and a side, each a share of the image, add up to 2 at most.
     if len(edges) and edges.max() <= 2 and (edges % 1).any():
         raise ValueError(
-            f"expected boxes in pixels, but all look like shares of the image's sides, "
+            f"expected boxes in pixels, but all look normalized to the range 0 to 1, "
             f"such as {objects.describe(0)}"
         )
     if not objects.rotations:
@@ -89,8 +89,8 @@ def fit_to_images(
     wanted = ~objects.flags | keep_flagged
     kept = wanted & (inside[:, 2:] > inside[:, :2]).all(axis=1)
     clipped = kept & (np.abs(inside - edges) > _ROUNDING).any(axis=1)
-    fates = kept, clipped, wanted & ~kept, ~wanted
-    counts = np.stack([np.bincount(objects.images[f], minlength=len(sizes)) for f in fates], 1)
+    outcomes = kept, clipped, wanted & ~kept, ~wanted
+    counts = np.stack([np.bincount(objects.images[f], minlength=len(sizes)) for f in outcomes], 1)
     return inside, kept, counts.astype(np.int32)
 
 

@@ -35,7 +35,7 @@ class Polygons:
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
-    def too_intricate(self, which: np.ndarray, widths: np.ndarray) -> int | None:
+    def first_too_complex(self, which: np.ndarray, widths: np.ndarray) -> int | None:
         """The first place in `which` of a mask past `MAX_CROSSINGS`."""
         starts = self.ring_offsets[self.offsets]
         for place in np.flatnonzero(np.diff(starts)[which] * widths > MAX_CROSSINGS).tolist():

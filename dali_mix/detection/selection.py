@@ -27,7 +27,7 @@ def _joint_flag(parts: Sequence[DetectionDataset]) -> str:
 
 
 def _all_have(what: str, parts: Sequence[DetectionDataset], found: Sequence[bool]) -> bool:
-    """Parts without boxes have no say, so that backgrounds can join any data."""
+    """Parts without boxes are ignored, so that background images can join any data."""
     lacking = [p for p, has in zip(parts, found, strict=True) if not has and len(p.box_ids)]
     if lacking and any(found):
         raise ValueError(

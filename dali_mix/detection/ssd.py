@@ -25,7 +25,8 @@ class PhotometricDistort(BoxMethod):
 
     Each of the five happens with the chance `op_p`, by a factor from its range, or for `hue` a
     share of the colour circle. Contrast comes before or after saturation and hue, at random.
-    `swap_channels=False` suits classes that are told apart by colour.
+    `swap_channels=False` suits classes that are told apart by colour. The distributions are those
+    of torchvision's `RandomPhotometricDistort`.
     """
 
     effect = Effect.COLOR
@@ -65,7 +66,8 @@ class PhotometricDistort(BoxMethod):
 class Expand(BoxMethod):
     """Zooms out: places the image at random on a canvas of `fill`, `scale` times its sides.
 
-    `fill` is a grey level or a colour in 0..255; the default is ImageNet's mean, as in SSD.
+    `fill` is a grey level or a colour in 0..255; the default is ImageNet's mean, as in SSD. The
+    distributions are those of torchvision's `RandomZoomOut`.
     """
 
     scale: tuple[float, float] = (1.0, 4.0)
@@ -94,7 +96,8 @@ class IoUCrop(BoxMethod):
     One of `thresholds` is drawn for each image, where 1 means no crop. Up to `attempts` crops
     are tried, with sides that are a `scale` share of the image's and a width over height in
     `ratio`, until a kept box reaches that IoU with one; failing that, the threshold is drawn
-    again. An image without boxes stays whole, as does one that 50 thresholds have failed.
+    again. An image without boxes stays whole, as does one that 50 thresholds have failed. The
+    distributions are those of torchvision's `RandomIoUCrop`.
     """
 
     scale: tuple[float, float] = (0.3, 1.0)

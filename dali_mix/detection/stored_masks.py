@@ -34,7 +34,7 @@ class StoredMasks:
     def run_lengths(self, sizes: np.ndarray) -> RunLengths:
         """`sizes` has the (height, width) of each mask's image."""
         found, order = [], [np.zeros(0, np.int64)]
-        for part, own, places in self._shares():
+        for part, own, places in self._by_part():
             masks = part.filled(places, sizes[own]) if isinstance(part, Polygons) else part[places]
             if len(own) == len(self.places):
                 return masks
@@ -42,7 +42,7 @@ class StoredMasks:
             order.append(own)
         return RunLengths.join(found)[np.concatenate(order).argsort()]
 
-    def _shares(self) -> Iterator[tuple[Polygons | RunLengths, np.ndarray, np.ndarray]]:
+    def _by_part(self) -> Iterator[tuple[Polygons | RunLengths, np.ndarray, np.ndarray]]:
         """Each part in use, which masks it has, and their places in it."""
         places = self.places
         for part in self.parts:
@@ -52,12 +52,12 @@ class StoredMasks:
 
     def check(self, sizes: np.ndarray, describe: Callable[[int], str]) -> None:
         """Refuses masks that do not fit their images, whose `sizes` are 0 where unknown."""
-        for part, own, places in self._shares():
+        for part, own, places in self._by_part():
             if isinstance(part, Polygons):
                 if (missing := np.diff(part.offsets)[places] == 0).any():
                     where = describe(int(own[missing.argmax()]))
                     raise ValueError(f"expected a mask for each box, got none in {where}")
-                if (place := part.too_intricate(places, sizes[own, 1])) is not None:
+                if (place := part.first_too_complex(places, sizes[own, 1])) is not None:
                     raise ValueError(
                         f"expected a mask whose edges span at most {MAX_CROSSINGS:,} columns of "
                         f"pixels in all, got more in {describe(int(own[place]))}"
@@ -80,7 +80,7 @@ class MaskBuilder:
         self._vertices, self._ring_lengths, self._ring_counts = array("i"), array("q"), array("q")
         self._encoded: list[RunLengths] = []
         self._is_encoded = bytearray()
-        self._first_unsound: int | None = None
+        self._first_invalid: int | None = None
 
     def add_rings(self, rings: Sequence[Sequence[float]]) -> None:
         """Each ring is x1, y1, x2, y2 and so on."""
@@ -103,8 +103,8 @@ class MaskBuilder:
         if len(size) != 2 or min(size) < 1 or size[0] * size[1] > MAX_MASK_PIXELS:
             raise ValueError(f"expected a mask's size to be a height and a width, got {size}")
         area = size[0] * size[1]
-        sound = lengths.ndim == 1 and lengths.dtype.kind in "iu" and len(lengths)
-        if not (sound and lengths.min() >= 0 and lengths.max() <= area == lengths.sum()):
+        valid = lengths.ndim == 1 and lengths.dtype.kind in "iu" and len(lengths)
+        if not (valid and lengths.min() >= 0 and lengths.max() <= area == lengths.sum()):
             raise ValueError(
                 f"expected run lengths that add up to the mask's {size[0]}×{size[1]} pixels, "
                 f"got {counts!r:.60}"
@@ -118,10 +118,10 @@ class MaskBuilder:
 
     def _pack(self) -> None:
         numbers, self._pending = np.array(self._pending, np.float64), []
-        if not (sound := np.abs(numbers) <= MAX_COORDINATE).all():
-            if self._first_unsound is None:
-                self._first_unsound = (len(self._vertices) + int(sound.argmin())) // 2
-            numbers[~sound] = 0
+        if not (valid := np.abs(numbers) <= MAX_COORDINATE).all():
+            if self._first_invalid is None:
+                self._first_invalid = (len(self._vertices) + int(valid.argmin())) // 2
+            numbers[~valid] = 0
         self._vertices.frombytes(in_steps(numbers).tobytes())
 
     def build(self, describe: Callable[[int], str]) -> StoredMasks:
@@ -132,16 +132,16 @@ class MaskBuilder:
             offsets_of(np.array(self._ring_counts)),
         )
         order = np.frombuffer(self._is_encoded, bool).argsort(kind="stable")
-        if self._first_unsound is not None:
+        if self._first_invalid is not None:
             starts = polygons.ring_offsets[polygons.offsets]
-            first = int(order[starts.searchsorted(self._first_unsound, "right") - 1])
+            first = int(order[starts.searchsorted(self._first_invalid, "right") - 1])
             raise ValueError(
                 f"expected a polygon's coordinates to be finite and within ±{MAX_COORDINATE:,} "
                 f"pixels, got others in {describe(first)}"
             )
         if len(polygons.vertices) and 0 < polygons.vertices.max() <= STEPS:
             raise ValueError(
-                f"expected polygons in pixels, but all look like shares of the image's sides, "
+                f"expected polygons in pixels, but all look normalized to the range 0 to 1, "
                 f"such as {describe(int(order[np.diff(polygons.offsets).argmax()]))}"
             )
         return StoredMasks([polygons, RunLengths.join(self._encoded)], order.argsort())

@@ -63,17 +63,16 @@ class BoxTargets:
             "content_size": scene.content_sizes,
             "to_original": np.linalg.inv(scene.transforms)[:, :rows].astype(np.float32),
         }
-        planes = None
+        planes, as_ids = None, self.mask_format == "ids"
         if masks:
-            by_image = self.mask_format == "ids"
-            planes = masks.ids(kept) if by_image else masks.binary(kept, self.padded)
+            planes = masks.ids(kept) if as_ids else masks.binary(kept, self.padded)
         if self.padded:
             target = as_padded(backend, per_box, per_image, boxes.samples, len(scene))
             return target if planes is None else target | {"masks": planes}
         targets = as_dicts(backend, per_box, per_image, boxes.samples, len(scene))
         if planes is not None:
             counts = [len(target["labels"]) for target in targets]
-            parts = planes.unbind() if by_image else planes.unsafe_split_with_sizes(counts)
+            parts = planes.unbind() if as_ids else planes.unsafe_split_with_sizes(counts)
             for target, part in zip(targets, parts, strict=True):
                 target["masks"] = part
         return targets

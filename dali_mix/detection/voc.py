@@ -1,4 +1,4 @@
-"""Images with one Pascal VOC XML file each: which files there are, and whose image is which."""
+"""Images with one Pascal VOC XML file each: finds the files and pairs them with images."""
 
 import logging
 import os
@@ -85,7 +85,7 @@ class _ImageFinder:
         named = file.image or f"{stem}.jpg"
         by_stem, by_name = (self._beside.get((parent, key), []) for key in (stem, named))
         if not by_stem and not by_name:
-            by_stem, by_name = (self._far(xml, file, key) for key in (stem, named))
+            by_stem, by_name = (self._in_other_folders(xml, file, key) for key in (stem, named))
         for found in by_stem, by_name:
             if len(found) == 1:
                 return found[0]
@@ -96,10 +96,10 @@ class _ImageFinder:
             )
         return os.path.join(parent, named)
 
-    def _far(self, xml: str, file: VOCFile, name: str) -> list[str]:
-        """Of namesakes, those in folders that the XML file lies in or speaks of."""
+    def _in_other_folders(self, xml: str, file: VOCFile, name: str) -> list[str]:
+        """Of images with this name, those in folders that the XML file lies in or names."""
         found = self._elsewhere.get(name, [])
-        known = {"JPEGImages", "images", *f"{self._folder}/{xml}/{file.whereabouts}".split("/")}
+        known = {"JPEGImages", "images", *f"{self._folder}/{xml}/{file.folders}".split("/")}
         return [image for image in found if known.issuperset(image.split("/")[:-1])] or found
 
 
@@ -129,15 +129,23 @@ class VOCDetection(DetectionDataset):
     """Images with one Pascal VOC XML file each, in subfolders too.
 
     `root` is a folder such as VOC2012, with JPEGImages and Annotations in it, or the folder of
-    images. An XML file belongs to the image of the same stem or, failing that, to its `filename`.
-    Labels count from 1 in the order of the class names. A target's `image_id` is a place in
-    `names`, the XML files' relative paths without the extension.
+    images. Labels count from 1 in the order of the class names. A target's `image_id` is an index
+    into `names`, the XML files' relative paths without the extension. The files count pixels from 1
+    and include the last, and may have any encoding that they declare.
+
+    An XML file belongs to the image of the same stem or, failing that, to its `filename`. That is
+    sought in the same subfolder of the images, and then in those that have no XML files. An image
+    without an XML file is left out and logged; a file without objects gives a sample without boxes.
+
+    These raise `ValueError`: a name that fits two images, two XML files for one image, XML that
+    declares entities, and XML files in both train and test folders without a `split`.
+    `DetectionDataset` has the rules that all formats share.
 
     Args:
         annotations: the folder of XML files, where it is neither `root` nor its Annotations.
         split: a list in ImageSets/Main, such as "trainval", or the path of such a .txt file. By
             default every XML file is used.
-        difficult: keep the difficult objects, which targets mark in `difficult`.
+        difficult: keep objects marked `difficult` or `ignore`. Targets mark both in `difficult`.
         class_to_idx: fixes the label of each class name.
         fields, field_types: as for `ImageFolder`.
     """
@@ -176,7 +184,7 @@ class VOCDetection(DetectionDataset):
 
         finder = _ImageFinder(str(images), folder, every)
         used = list(map(finder, self._files, files))
-        self._account_for(finder.images, used, folder, whole=split is None)
+        self._check_pairing(finder.images, used, folder, whole=split is None)
         sizes = np.array([file.size for file in files])
         names, objects = _objects(folder, self._files, files)
         super().__init__(
@@ -184,7 +192,7 @@ class VOCDetection(DetectionDataset):
         )
         self.set_fields(fields, field_types)
 
-    def _account_for(self, images: list[str], used: list[str], folder: str, whole: bool) -> None:
+    def _check_pairing(self, images: list[str], used: list[str], folder: str, whole: bool) -> None:
         """Refuses an image with two XML files, and tells of those with none."""
         owners: dict[str, str | None] = dict.fromkeys(images)
         for xml, image in zip(self._files, used, strict=True):
@@ -195,8 +203,10 @@ class VOCDetection(DetectionDataset):
                 )
             if image in owners:
                 owners[image] = xml
-        if whole and (bare := [image for image, xml in owners.items() if xml is None]):
-            self._note(len(bare), f"images have no XML file and are left out, such as {bare[0]}")
+        if whole and (unpaired := [image for image, xml in owners.items() if xml is None]):
+            self._note(
+                len(unpaired), f"images have no XML file and are left out, such as {unpaired[0]}"
+            )
             _log.warning("%s: %s", folder, self.notes[-1])
 
     def describe(self, index: int) -> str:

@@ -25,8 +25,8 @@ class VOCObject(NamedTuple):
 class VOCFile(NamedTuple):
     image: str
     """Its `filename`, without any folder."""
-    whereabouts: str
-    """All that it says of the image's folders."""
+    folders: str
+    """Its `folder`, `path` and `filename`, joined by slashes."""
     size: list[int]
     """The height and width, with 0 for what it does not state."""
     objects: list[VOCObject]
@@ -96,8 +96,8 @@ def read_voc_file(path: str) -> VOCFile:
         checks.one_of("the outermost element", root.tag, ("annotation",))
         objects = [_object(o, f"object {n}") for n, o in enumerate(root.iter("object"), 1)]
         of_parts = sum(len(part.findall("bndbox")) for part in root.iter("part"))
-        if strays := len(list(root.iter("bndbox"))) - len(objects) - of_parts:
-            raise ValueError(f"expected each bndbox inside an object or a part, got {strays} not")
+        if extra := len(list(root.iter("bndbox"))) - len(objects) - of_parts:
+            raise ValueError(f"expected each bndbox inside an object or a part, got {extra} not")
         image = _text(root, "filename", "the file").replace("\\", "/")
         folders = (root.findtext(tag, "").strip() for tag in ("folder", "path"))
         return VOCFile(

@@ -1,4 +1,4 @@
-"""YOLO's layout, as Ultralytics and Roboflow write it: which label file is whose."""
+"""YOLO's layout, as Ultralytics and Roboflow write it: pairs images with label files."""
 
 import logging
 import os
@@ -82,7 +82,7 @@ def _label_files(images: Sequence[str]) -> tuple[list[str | None], list[str]]:
         folder, _, name = image.rpartition("/")
         by_folder[folder].append((place, name))
     files: list[str | None] = [None] * len(images)
-    strays = []
+    unmatched = []
     for folder, members in by_folder.items():
         labels = _label_folder(folder)
         names = sorted(os.listdir(labels)) if os.path.isdir(labels) else []
@@ -96,7 +96,7 @@ def _label_files(images: Sequence[str]) -> tuple[list[str | None], list[str]]:
                         f"expected one image for {files[place]}, got {other} and {name} in {folder}"
                     )
         unused = [name for name in texts if name not in owners and name != "classes.txt"]
-        strays += [f"{labels}/{name}" for name in unused]
+        unmatched += [f"{labels}/{name}" for name in unused]
         near = {_rough_stem(name): name for name in unused}
         for place, name in members:
             if not files[place] and (text := near.get(_rough_stem(name))):
@@ -104,14 +104,38 @@ def _label_files(images: Sequence[str]) -> tuple[list[str | None], list[str]]:
                     f"expected the labels of {images[place]} in {_stem(name)}.txt, "
                     f"got {labels}/{text}"
                 )
-    return files, strays
+    return files, unmatched
 
 
 class YoloDetection(DetectionDataset):
     """One split of a YOLO data set. An image without a label file has no objects.
 
-    YOLO's class 0 gets the label 1, after the background; `label_to_category` leads back. A
-    target's `image_id` is the image's place in the split.
+    YOLO's class 0 gets the label 1, after the background. A target's `image_id` is the image's
+    index in the split. `coco_results` gives YOLO's class as the category, and the file's stem as
+    the image's id: a number if all stems are, and the index if two are the same. Every image's
+    header is read at the start, for its size.
+
+    **The YAML file** has `names` (a list or a numbered dict), `nc` or both, and for poses
+    `kpt_shape` and `flip_idx`. Each split is a folder of images, a text file that lists them, or a
+    list of either; `valid` and `validation` stand for `val`. The root is `path`, relative to the
+    file's folder or else the working folder; if that is absent or does not exist, it is the file's
+    folder. Roboflow's `../train/images`, and paths from another machine, are found below the root.
+    Other keys are ignored. A repeated key, an `nc` that contradicts `names`, or a path that leads
+    to two places is a `ValueError` that names the line.
+
+    **An image's labels** are in the .txt file of its stem, in the folder that has `labels` in place
+    of the last `images`, or else beside the image. Each line has a class and then, normalized:
+
+    - a box's centre, width and height;
+    - or 3 or more x, y pairs of a polygon or an oriented box;
+    - or, with `kpt_shape`, a box and each keypoint's x, y and visibility. Without a visibility, a
+      negative or (0, 0) point is unlabelled.
+
+    An unknown class, a confidence column, or a coordinate more than half a side outside the image
+    is a `ValueError` that names the file and the line. It is also one to have no label file at all
+    (except in `test`), one named like `a.jpg.txt`, or one for two images. A whole folder without
+    label files is logged. Label files without an image, and repeated lines, are left out and
+    counted in `notes`.
 
     Args:
         file: the YAML file, or a folder with a data.yaml. Its `download` entry is never run.
@@ -148,8 +172,8 @@ class YoloDetection(DetectionDataset):
         base, sources = config.sources(split, root)
         self.notes = config.notes
         images = images_in(base, sources)
-        self._label_paths, strays = _label_files(images)
-        self._account_for(images, strays if all(map(os.path.isdir, sources)) else [], split)
+        self._label_paths, unmatched = _label_files(images)
+        self._check_pairing(images, unmatched if all(map(os.path.isdir, sources)) else [], split)
         for note in self.notes:
             _log.warning("%s: %s", path, note)
         self._note(self._label_paths.count(None), "images have no label file, and so no objects")
@@ -172,21 +196,23 @@ class YoloDetection(DetectionDataset):
         self._set_flip_pairs(flip_pairs)
         self.set_fields(fields, field_types)
 
-    def _account_for(self, images: Sequence[str], strays: Sequence[str], split: str) -> None:
+    def _check_pairing(self, images: Sequence[str], unmatched: Sequence[str], split: str) -> None:
         # A test set's labels are often withheld.
-        if not any(self._label_paths) and (strays or split != "test"):
+        if not any(self._label_paths) and (unmatched or split != "test"):
             folder, name = os.path.split(images[0])
             raise ValueError(
                 f"expected label files, got none for {len(images):,} images such as {images[0]}; "
                 f'its {_stem(name)}.txt belongs in a folder with "labels" in place of "images" in '
-                f"{folder}, or beside it" + (f" (there is a {strays[0]})" if strays else "")
+                f"{folder}, or beside it" + (f" (there is a {unmatched[0]})" if unmatched else "")
             )
         folders = list(map(os.path.dirname, images))
         labeled = set(compress(folders, self._label_paths))
-        if labeled and (bare := sorted(set(folders) - labeled)):
-            self._note(len(bare), f"folders of images have no label file at all, such as {bare[0]}")
-        if strays:
-            self._note(len(strays), f"label files have no image, such as {strays[0]}")
+        if labeled and (unpaired := sorted(set(folders) - labeled)):
+            self._note(
+                len(unpaired), f"folders of images have no label file at all, such as {unpaired[0]}"
+            )
+        if unmatched:
+            self._note(len(unmatched), f"label files have no image, such as {unmatched[0]}")
 
     def describe(self, index: int) -> str:
         labels = self._label_paths[index]

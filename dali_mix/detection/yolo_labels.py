@@ -1,4 +1,4 @@
-"""YOLO's label files: a line for each object, with coordinates as shares of the image's sides."""
+"""YOLO's label files: a line for each object, with coordinates normalized by the image size."""
 
 from array import array
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from dali_mix.detection.yolo_config import YoloConfig
 
 _BOX, _TRIANGLE = 4, 6
 _OVERHANG = 0.5  # of a side. Beyond it, the numbers are plainly pixels or percentages.
-_ENOUGH_TO_JUDGE = 20
+_MIN_BOXES_TO_CHECK = 20
 
 
 class YoloLabels:
@@ -54,16 +54,16 @@ class YoloLabels:
     def _check_rows(self) -> None:
         lengths, count = self._lengths, len(self._config.names)
         if shape := self._config.keypoint_shape:
-            sound = lengths == _BOX + shape[0] * shape[1]
+            valid = lengths == _BOX + shape[0] * shape[1]
             expected = f"4 numbers of a box and {shape[0]}×{shape[1]} of keypoints (kpt_shape)"
         else:
-            sound = (lengths == _BOX) | (lengths >= _TRIANGLE) & (lengths % 2 == 0)
+            valid = (lengths == _BOX) | (lengths >= _TRIANGLE) & (lengths % 2 == 0)
             expected = (
                 "4 numbers of a box or x, y pairs of a polygon, with no confidence (keypoints "
                 "need kpt_shape)"
             )
-        if not sound.all():
-            row = int(sound.argmin())
+        if not valid.all():
+            row = int(valid.argmin())
             raise ValueError(
                 f"expected a class and {expected}, got {lengths[row]} after the class on "
                 f"{self.describe(row)}"
@@ -75,23 +75,23 @@ class YoloLabels:
                 f"got {self._classes[row]:g} on {self.describe(row)}"
             )
 
-    def _check_shares(self, shares: np.ndarray, rows: np.ndarray) -> None:
+    def _check_normalized(self, normalized: np.ndarray, rows: np.ndarray) -> None:
         """`rows` has the row of each entry along the first axis."""
-        if not (sound := np.abs(shares - 0.5) <= 0.5 + _OVERHANG).all():
-            first = np.unravel_index(sound.argmin(), sound.shape)
-            hint = "; keypoints need kpt_shape" if shares[first] == 2 else ""
+        if not (valid := np.abs(normalized - 0.5) <= 0.5 + _OVERHANG).all():
+            first = np.unravel_index(valid.argmin(), valid.shape)
+            hint = "; keypoints need kpt_shape" if normalized[first] == 2 else ""
             raise ValueError(
-                f"expected coordinates as shares of the image's sides, from 0 to 1, "
-                f"got {shares[first]:g} on {self.describe(rows[first[0]])}{hint}"
+                f"expected normalized coordinates, from 0 to 1, "
+                f"got {normalized[first]:g} on {self.describe(rows[first[0]])}{hint}"
             )
 
     def _boxes(self, rows: np.ndarray) -> np.ndarray:
-        shares = self._numbers[self._starts[rows, None] + np.arange(_BOX)]
-        self._check_shares(shares, rows)
-        centres, sides = shares[:, :2], shares[:, 2:]
+        normalized = self._numbers[self._starts[rows, None] + np.arange(_BOX)]
+        self._check_normalized(normalized, rows)
+        centres, sides = normalized[:, :2], normalized[:, 2:]
         edges = np.hstack([centres - sides / 2, centres + sides / 2])
         overhang = (np.abs(edges - 0.5) > 0.51).any(axis=1)
-        if len(rows) >= _ENOUGH_TO_JUDGE and (sides > centres).all() and overhang.mean() > 0.5:
+        if len(rows) >= _MIN_BOXES_TO_CHECK and (sides > centres).all() and overhang.mean() > 0.5:
             raise ValueError(
                 f"expected each box as its centre, width and height, but all look like two "
                 f"corners, such as {self.describe(rows[overhang.argmax()])}"
@@ -103,9 +103,9 @@ class YoloLabels:
         if shape[1] == 2:  # such files mark a missing point with zeros or negative numbers
             missing = (points < 0).any(axis=2) | (points == 0).all(axis=2)
             points = np.dstack([points, np.where(missing, 0, 2)])
-        shares = np.where(points[..., 2:] == 0, 0, points[..., :2])
-        self._check_shares(shares, np.arange(len(points)))
-        return np.dstack([shares * scales[:, None], points[..., 2]])
+        normalized = np.where(points[..., 2:] == 0, 0, points[..., :2])
+        self._check_normalized(normalized, np.arange(len(points)))
+        return np.dstack([normalized * scales[:, None], points[..., 2]])
 
     def objects(self, sizes: np.ndarray, masks: bool, keypoints: bool) -> Objects:
         """In pixels, on images of these (height, width)."""
@@ -116,7 +116,7 @@ class YoloLabels:
         corners = self._lengths[polygons] // 2
         vertices = self._numbers[self.is_polygon.repeat(self._lengths)].reshape(-1, 2)
         owners, offsets = polygons.repeat(corners), offsets_of(corners)
-        self._check_shares(vertices, owners)
+        self._check_normalized(vertices, owners)
         edges[polygons, :2] = np.minimum.reduceat(vertices, offsets[:-1])
         edges[polygons, 2:] = np.maximum.reduceat(vertices, offsets[:-1])
         stored, shape = None, self._config.keypoint_shape

@@ -40,7 +40,7 @@ class SegmentationDataset(BaseDataset):
 
     @abstractmethod
     def read_sample(self, index: int) -> tuple[Loadable, np.ndarray]:
-        """Raises OSError for a damaged sample, and ValueError for a mask whose ids are in doubt."""
+        """Raises OSError for a damaged sample, and ValueError for a mask with ambiguous ids."""
 
     def _check_ids(self, mask: np.ndarray) -> None:
         count = len(self.classes)
@@ -95,7 +95,7 @@ class SegmentationDataset(BaseDataset):
         check_stated_sizes(indices, self._mask_sizes[indices], sizes, "its mask has", "a mask")
 
     def _probe(self, maps: bool) -> None:
-        """Refuses at the start what a few masks show to be in doubt.
+        """Checks a few masks at the start, so that a wrong format fails before training.
 
         Blank masks show nothing, so it reads on until one is not.
         """
@@ -145,13 +145,28 @@ class SegmentationDataset(BaseDataset):
 class SegmentationFolder(SegmentationDataset, FileDataset):
     """The images at any depth below a folder, each with the mask of the same relative name.
 
-    Masks are palette, grey or 16-bit images whose values are class ids. Extensions may differ.
+    Extensions may differ. A mask's values are its class ids: a palette image's indices, or a grey
+    image's levels, of 1 to 32 bits. An RGB mask counts as grey if its channels are equal.
+
+    An image without a mask, or two images or masks of one name, is a `ValueError`. So are masks of
+    only 0 and 255 without a `mapping`, whose objects would all be ignored. A mask without an image
+    is left out, and counted in `notes`.
+
+    Masks are checked as they are loaded, and up to the first that is not blank when the data set is
+    made. Colours without a `mapping`, a value that it lacks, an unknown class, classes in the alpha
+    channel and JPEG masks are errors that name the mask, even with `on_error="skip"`. A damaged
+    mask, or one of another size than its upright image, is a `BadImageError`, which can be skipped.
+
+    `split(fraction)` holds out a random part. The parts of a `ConcatDataset` need the same classes.
 
     Args:
-        classes: the names of the ids from 0. With them, any other id is an error.
+        classes: the names of the ids from 0. With them, any other id but the loader's
+            `ignore_index` is an error.
         mapping: a class id for each id in the files, or for each colour: (r, g, b) or "#rrggbb".
+            Colours also apply to palette masks.
         default: the id of all that `mapping` does not list, which is otherwise an error.
-        suffixes: what the names of images and of masks end in, before the extension.
+        suffixes: what the names of images and of masks end in, before the extension. With them,
+            both may lie in one folder.
         split: the names to use, or a text file with one on each line. By default, all images.
         fields, field_types: as for `ImageFolder`.
     """

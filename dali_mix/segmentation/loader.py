@@ -37,7 +37,7 @@ def _check_masks_follow(method: object) -> None:
         raise ValueError(f"expected methods that need no boxes, got {type(method).__name__}")
     if isinstance(method, _BLENDS) or not isinstance(method, Method) or method.effect is None:
         raise ValueError(
-            f"expected augment to list instances of methods that keep masks true: those that "
+            f"expected augment to list instances of methods that masks can follow: those that "
             f"change colours, move pixels or erase, and CutMix (a crop goes in crop=); "
             f"got {method!r}"
         )
@@ -97,10 +97,30 @@ class _Segmentation:
 class SegmentationLoader(BaseLoader[SegmentationDataset, tuple[Any, ...]]):
     """Yields `(images, masks)` on this rank's device: (B, C, H, W), and int64 (B, H, W).
 
-    Beside the usual `fields`, it has "original_mask", "original_size" and "to_original".
+    Each mask pixel has the id under its centre in the original mask, as with torch's
+    "nearest-exact", after one sampling however many steps there are. Wherever the image shows
+    padding or a fill, mirrored borders included, it is `ignore_index`. The geometric ops of
+    `RandAugment` and similar policies resample the image once each, and each may round its edges to
+    the next pixel.
+
+    `Mosaic` and `Expand` work on whole images, so they need `size` and no crop. Methods that blend
+    images (`MixUp`, `SamplePairing`, `DetectionMixUp`, `AugMix`) or need boxes are refused.
+    `for_eval` fits each whole image into the training size, but keeps a `Resize` or a `Letterbox`.
+
+    Masks are decoded on all of the loader's threads. With a cache, each process also keeps up to
+    1 GiB of them in RAM, run-length encoded and outside the cache's budget, and rereads the rest.
+
+    Beside the usual `fields`, it has these:
+
+    | field | type | meaning |
+    |---|---|---|
+    | `original_mask` | a list of (h, w) int64 | each whole mask, on the batch's device |
+    | `original_size` | (B, 2) int64 | its height and width |
+    | `to_original` | (B, 3, 3) float64 | maps an output (x, y, 1) to the original's |
 
     Args:
-        data: a `SegmentationFolder`.
+        data: a `SegmentationFolder`, your own data set as for `MapSegmentation`, or a `Subset` or
+            `ConcatDataset` of them.
         batch_size: samples in each batch of each rank.
         train: evaluation has no flip or shuffle, and keeps the last batch.
         crop: such as `RandomCrop(512)`. By default each whole image is resized to fit `size`, and
@@ -173,7 +193,9 @@ class SegmentationLoader(BaseLoader[SegmentationDataset, tuple[Any, ...]]):
 
         (B, h, w) class ids are resized by nearest neighbour. (B, C, h, w) scores are resized
         bilinearly, to float32. They may have any resolution, such as a quarter of the images'.
-        `fields` are the batch's, and must hold "original_size" and "to_original".
+        `fields` are the batch's, and must hold "original_size" and "to_original". A flip is undone.
+        A crop that left part of an image out is refused, as are `sizes` that vary. The call waits
+        for the GPU, to read the sizes.
         """
         if not (isinstance(fields, Mapping) and {"original_size", "to_original"} <= fields.keys()):
             raise ValueError(

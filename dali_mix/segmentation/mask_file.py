@@ -55,7 +55,7 @@ def _narrow(ids: np.ndarray) -> np.ndarray:
 
 
 class MaskReader:
-    """Raises OSError for a damaged mask, and ValueError for one whose ids are in doubt."""
+    """Raises OSError for a damaged mask, and ValueError for one whose ids are ambiguous."""
 
     def __init__(self, mapping: Mapping[Any, int] | None, default: int | None) -> None:
         if not (mapping is None or (isinstance(mapping, Mapping) and mapping)):

@@ -76,12 +76,12 @@ def pair_files(
             del loose[name]
 
     names = list(images) if split is None else _listed(split, images, suffixes[0])
-    if bare := [name for name in names if name not in masks]:
+    if missing := [name for name in names if name not in masks]:
         raise ValueError(
-            f"expected a mask for each image, got none for {len(bare):,} of {len(names):,}, such "
-            f"as {os.path.join(image_folder, images[bare[0]][0])}; it would be "
-            f"{os.path.join(mask_folder, bare[0] + suffixes[1])}.png. suffixes= pairs other names, "
-            f"and split= lists the images to use"
+            f"expected a mask for each image, got none for {len(missing):,} of {len(names):,}, "
+            f"such as {os.path.join(image_folder, images[missing[0]][0])}; it would be "
+            f"{os.path.join(mask_folder, missing[0] + suffixes[1])}.png. suffixes= pairs other "
+            f"names, and split= lists the images to use"
         )
     if not names:
         raise ValueError(f"expected images, got only masks in {image_folder}")

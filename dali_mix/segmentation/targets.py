@@ -40,7 +40,7 @@ def _with_cut_mix(scene: Scene) -> Placements:
         return table
     mixes, rows = scene.mixing.rows, np.arange(len(scene))
     if (mixes["weight"] != 1).any():
-        raise ValueError("expected a mix that keeps masks true, got one that blends pixels")
+        raise ValueError("expected a mix that masks can follow, got one that blends pixels")
     own = rows % len(mixes)  # all views of a sample share its mix
     edges = mixes["box"][own][:, [1, 0, 3, 2]].astype(np.float64)
     unmoved = np.tile(np.eye(3), (len(rows), 1, 1))

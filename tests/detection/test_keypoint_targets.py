@@ -131,5 +131,5 @@ def test_ops_inside_boxes_are_refused(unpaired):
     paths, targets = zip(*(unpaired[n] for n in range(4)), strict=True)
     boxes, labels, points = ([t[key] for t in targets] for key in ("boxes", "labels", "keypoints"))
     data = dm.BoxList(paths, boxes, labels, keypoints=points, flip_pairs=[])
-    with pytest.raises(ValueError, match="keeps keypoints true"):
+    with pytest.raises(ValueError, match="keypoints can follow"):
         small_loader(data, augment=dm.DetectionAutoAugment("v0"))

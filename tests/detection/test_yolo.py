@@ -147,7 +147,7 @@ def test_poses(yolo):
     assert flat.flip_pairs is None
     with pytest.raises(ValueError, match=r"swap keypoints in pairs, got '1' on line 5"):
         yolo(POSES.replace("0, 2, 1", "1, 2, 0"), labels, keypoints=True)
-    with pytest.raises(ValueError, match=r"shares of the image's sides.* 40 on line 1"):
+    with pytest.raises(ValueError, match=r"normalized coordinates.* 40 on line 1"):
         yolo(POSES, labels.replace(".25", "40"), keypoints=True)
     with pytest.raises(ValueError, match=r"3×3 of keypoints.* got 4 after the class on line 1"):
         yolo(POSES)
@@ -162,8 +162,8 @@ def test_poses(yolo):
         ("0.5 0.5 0.1 0.1 1", "a class from 0 to 1"),
         ("cat 0.5 0.5 0.1 0.1", "a class number"),
         ("0 0,5 0,5 0,1 0,1", "decimal points"),
-        ("0 40 20 10 10", "shares of the image's sides"),
-        ("0 0.5 nan 0.1 0.1", "shares of the image's sides"),
+        ("0 40 20 10 10", "normalized coordinates"),
+        ("0 0.5 nan 0.1 0.1", "normalized coordinates"),
         ("0 0.5 0.5 -0.1 0.1", "no negative side"),
         ("0 0.5 0.5 0.1 0.1 0.93", "no confidence"),
         ("0 0.5 0.5 0.1", "got 3 after the class"),

@@ -7,13 +7,12 @@ def losses_in(output):
     return [float(loss) for loss in re.findall(r"epoch \d+: loss ([\d.]+)", output)]
 
 
-def test_mask_rcnn_learns_and_is_scored(capsys):
+def test_mask_rcnn_learns_to_segment_held_out_shapes(capsys):
     score = train_mask_rcnn.main(
-        ["--shapes", "16", "--epochs", "4", "--size", "48", "--batch-size", "4"]
+        ["--shapes", "48", "--epochs", "5", "--size", "64", "--batch-size", "2"]
     )
     output = capsys.readouterr().out
-    assert losses_in(output)[-1] < 0.9 * losses_in(output)[0]
-    assert "Average Precision" in output
+    assert score > 0.3  # COCO's mask AP
     assert f"mask AP {score:.3f}" in output
 
 

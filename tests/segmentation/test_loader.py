@@ -176,10 +176,10 @@ def test_a_run_resumes_and_takes_updates(blobs):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"augment": dm.MixUp()}, "keep masks true"),
-        ({"augment": dm.OneOf(dm.CutMix(), dm.MixUp())}, "keep masks true"),
-        ({"augment": dm.AugMix()}, "keep masks true"),
-        ({"augment": dm.Apply(torch.fliplr)}, "keep masks true"),
+        ({"augment": dm.MixUp()}, "masks can follow"),
+        ({"augment": dm.OneOf(dm.CutMix(), dm.MixUp())}, "masks can follow"),
+        ({"augment": dm.AugMix()}, "masks can follow"),
+        ({"augment": dm.Apply(torch.fliplr)}, "masks can follow"),
         ({"augment": [dm.RandomCrop(8)]}, "a crop goes in crop="),
         ({"augment": dm.IoUCrop()}, "need no boxes"),
         ({"augment": dm.Expand(), "crop": dm.RandomCrop(8)}, "size= in place of crop="),

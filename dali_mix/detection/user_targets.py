@@ -76,7 +76,7 @@ def _add_mask(builder: MaskBuilder, mask: Any) -> None:
         builder.add_encoded(RunLengths.from_dense(pixels[None]))
 
 
-class GivenObjects:
+class UserTargets:
     """Gathers targets with torchvision's keys: boxes, labels, masks, keypoints and iscrowd."""
 
     def __init__(self, describe_image: Callable[[int], str]) -> None:
