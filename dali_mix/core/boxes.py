@@ -18,7 +18,7 @@ _LIMITS, _OPPOSITE_EDGES = np.array([1, 0, 1, 0]), np.array([2, 3, 0, 1])
 
 def pixels_touched(edges: np.ndarray) -> np.ndarray:
     """(x1, y1, x2, y2) boxes as (top, left, bottom, right), grown to whole pixels."""
-    return np.hstack([np.floor(edges[:, 1::-1]), np.ceil(edges[:, :1:-1])])
+    return np.concatenate((np.floor(edges[:, 1::-1]), np.ceil(edges[:, :1:-1])), 1)
 
 
 @dataclass(frozen=True)
@@ -55,10 +55,6 @@ class Boxes(Table):
         """(N, 2): width and height, stored by column, so that `min(axis=1)` is quick."""
         return np.asarray(np.subtract(self.edges[:, 2:], self.edges[:, :2], order="F"))
 
-    @property
-    def centres(self) -> np.ndarray:
-        return np.asarray((self.edges[:, :2] + self.edges[:, 2:]) / 2)
-
     def pixels(self) -> np.ndarray:
         """(top, left, bottom, right) of the whole pixels that each box touches."""
         return pixels_touched(self.edges).astype(np.int64)
@@ -76,6 +72,8 @@ class Boxes(Table):
     def mapped(self, matrices: np.ndarray, sizes: np.ndarray | None) -> Self:
         """After each sample's map, and clipped to its new size, if any. Lost boxes end up empty."""
         samples, terms = self.samples, matrices.reshape(-1, 9)
+        if not len(samples) and self.outlines is None:  # as with class masks
+            return self
         if self.outlines is None and not np.count_nonzero(terms.take(_TILTS, 1)):
             terms = terms / terms[:, 8:]
             scales = terms.take(_SCALES, 1).take(samples, 0)

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from dali_mix.core.ragged import offsets_of, runs, slots
+from dali_mix.core.ragged import offsets_of, runs
 
 MAX_MASK_PIXELS = 2**31 - 1
 OWNER_SHIFT = 32
@@ -89,16 +89,24 @@ class RunLengths:
 
     def bounds(self) -> np.ndarray:
         """(N, 4) int64: x1, y1, x2, y2 around each mask's pixels, or zeros where it has none."""
-        owners = self.owners
-        places = np.flatnonzero((slots(owners) & 1).astype(bool) & (self.counts > 0))
-        owners, heights = owners[places], self.sizes[owners[places], 0]
-        left, top = np.divmod(self.ends[places - 1], heights)
-        right, bottom = np.divmod(self.ends[places] - 1, heights)
-        wraps = right > left
-        low = np.stack([left, np.where(wraps, 0, top)], 1)
-        high = np.stack([right + 1, np.where(wraps, heights, bottom + 1)], 1)
-        filled, firsts = np.unique(owners, return_index=True)
+        pairs = (self.offsets[1:] - self.offsets[:-1]) // 2
+        numbers, owners = runs(np.zeros_like(pairs), pairs)
+        places = 2 * numbers + self.offsets[owners]
+        starts, stops = self.ends[places], self.ends[places + 1]
+        if np.count_nonzero(empty := starts == stops):
+            starts, stops, owners = starts[~empty], stops[~empty], owners[~empty]
+        heights = self.sizes[:, 0].astype(np.int32)[owners]
+        tops = starts % heights
+        bottoms = tops + (stops - starts)  # past the height if the run goes on in the next column
+        offsets = owners.searchsorted(np.arange(len(self) + 1))
+        (filled,) = (offsets[1:] > offsets[:-1]).nonzero()
+        firsts, lasts, heights = offsets[filled], offsets[filled + 1] - 1, self.sizes[filled, 0]
+        top, bottom = np.minimum.reduceat(tops, firsts), np.maximum.reduceat(bottoms, firsts)
         bounds = np.zeros((len(self), 4), np.int64)
-        bounds[filled, :2] = np.minimum.reduceat(low, firsts)
-        bounds[filled, 2:] = np.maximum.reduceat(high, firsts)
+        bounds.T[:, filled] = (
+            starts[firsts] // heights,
+            np.where(bottom > heights, 0, top),
+            (stops[lasts] - 1) // heights + 1,
+            np.minimum(bottom, heights),
+        )
         return bounds

@@ -5,7 +5,7 @@ import numpy as np
 CORNERS = np.array([[0, 1], [2, 1], [2, 3], [0, 3]])
 """Indexes (x1, y1, x2, y2) to give the four corners in order."""
 _UNIT_SQUARE = np.array([[0.0, 0], [1, 0], [1, 1], [0, 1]])
-_NEXT_CORNER, _AFFINE_ROW = np.array([1, 2, 3, 0]), np.array([0.0, 0, 1])
+_AFFINE_ROW = np.array([0.0, 0, 1])
 
 
 def rectangles(sizes: np.ndarray) -> np.ndarray:
@@ -39,19 +39,24 @@ def clipped(points: np.ndarray, limits: np.ndarray) -> np.ndarray:
 def _are_upright_rectangles(points: np.ndarray) -> bool:
     if points.shape[1] != 4:
         return False
-    steps = (points - points.take(_NEXT_CORNER, 1)).ravel()
+    steps = (points - following(points)).ravel()
     return not np.count_nonzero(steps[::2] * steps[1::2])
 
 
 def areas(points: np.ndarray) -> np.ndarray:
     """Positive where the points run clockwise on the screen, as those of `rectangles` do."""
-    x, y = (points - points[:, :1]).transpose(2, 0, 1)
-    return np.asarray((x[:, :-1] * y[:, 1:] - x[:, 1:] * y[:, :-1]).sum(axis=1) / 2)
+    x, y = np.subtract(points.T[:, 1:], points.T[:, :1], order="C")
+    return np.asarray((x[:-1] * y[1:] - x[1:] * y[:-1]).sum(axis=0) / 2)
+
+
+def following(values: np.ndarray) -> np.ndarray:
+    """For each point of each outline, the next one's value. Quicker than `np.roll`."""
+    return np.concatenate((values[:, 1:], values[:, :1]), 1)
 
 
 def contains(outlines: np.ndarray, points: np.ndarray, margin: float = 1e-4) -> np.ndarray:
     """(N, M): whether each of an outline's M points lies in it, or within `margin` of its sides."""
-    sides = (np.roll(outlines, -1, axis=1) - outlines)[:, None]
+    sides = (following(outlines) - outlines)[:, None]
     offsets, turns = points[:, :, None] - outlines[:, None], np.sign(areas(outlines))
     depths = sides[..., 0] * offsets[..., 1] - sides[..., 1] * offsets[..., 0]
     lengths = np.linalg.norm(sides, axis=-1)
@@ -74,10 +79,10 @@ def _cut(points: np.ndarray, depths: np.ndarray) -> np.ndarray:
     inside = depths >= 0
     if inside.all():
         return points
-    next_depths = np.roll(depths, -1, axis=1)
+    next_depths = following(depths)
     crosses = inside != (next_depths >= 0)
     shares = depths / np.where(crosses, depths - next_depths, 1)
-    crossings = points + shares[..., None] * (np.roll(points, -1, axis=1) - points)
+    crossings = points + shares[..., None] * (following(points) - points)
     candidates = np.stack([points, crossings], axis=2).reshape(len(points), -1, 2)
     kept = np.stack([inside, crosses], axis=2).reshape(len(points), -1)
     counts = kept.sum(axis=1, keepdims=True).clip(1)

@@ -10,7 +10,7 @@ import numpy as np
 
 
 class Table:
-    """Each field is an array with a row for each entry, or None."""
+    """Each field is an array with a row for each entry, or None. Tables share their arrays."""
 
     def with_columns(self, **columns: Any) -> Self:
         table = object.__new__(type(self))
@@ -20,6 +20,8 @@ class Table:
     def __getitem__(self, which: np.ndarray) -> Self:
         """`which` holds row numbers, or a bool for each row."""
         rows = which.nonzero()[0] if which.dtype.kind == "b" else which
+        if rows is not which and len(rows) == len(which):
+            return self
         columns = vars(self).items()
         return self.with_columns(**{n: c.take(rows, 0) for n, c in columns if c is not None})
 

@@ -1,6 +1,5 @@
 """A batch's instance masks: from run lengths at the sources' sizes to tensors at the output's."""
 
-from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -40,7 +39,7 @@ class InstanceMasks:
     def tighten(self) -> None:
         """Fit each box to its mask. One whose mask has no pixel left becomes empty."""
         edges = measure(self._backend, self._shapes, self._covers)
-        self.boxes = replace(self.boxes, edges=edges.astype(np.float64), outlines=None)
+        self.boxes = self.boxes.with_columns(edges=edges.astype(np.float64), outlines=None)
 
     def binary(self, kept: np.ndarray, padded: bool) -> torch.Tensor:
         """(N, H, W) uint8, or (B, the most of an image, H, W)."""

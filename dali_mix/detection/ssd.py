@@ -7,7 +7,7 @@ from itertools import permutations
 import numpy as np
 
 from dali_mix.core import checks
-from dali_mix.core.boxes import Boxes
+from dali_mix.core.ragged import runs
 from dali_mix.methods.base import Effect, integers_below
 from dali_mix.methods.ops import new_ops
 from dali_mix.methods.scene import BoxMethod, Scene
@@ -16,6 +16,9 @@ from dali_mix.methods.windows import whole
 from dali_mix.tables import OpCode
 
 _CHANNEL_ORDERS = np.array(list(permutations(range(3))))
+_DISTORTIONS = np.array([OpCode[n] for n in ("BRIGHTNESS", "CONTRAST", "COLOR", "HUE", "PERMUTE")])
+_STEP_ORDERS = np.array([(0, 2, 3, 1, 4), (0, 1, 2, 3, 4)])
+"""Contrast after saturation and hue, and before them."""
 _MAX_ROUNDS = 50
 
 
@@ -46,18 +49,16 @@ class PhotometricDistort(BoxMethod):
 
     def draw(self, rng: np.random.Generator, scene: Scene) -> None:
         count = len(scene)
-        codes = np.array([OpCode[n] for n in ("BRIGHTNESS", "CONTRAST", "COLOR", "HUE", "PERMUTE")])
         low, high = np.array([self.brightness, self.contrast, self.saturation, self.hue, (0, 0)]).T
-        values = rng.uniform(low, high, (count, 5)) * (1, 1, 1, 255, 1)
-        active = (rng.random((count, 5)) < self.op_p) & self.applies(rng, count, scene.epoch)[
-            :, None
-        ]
+        values = low + (high - low) * rng.random((count, 5))
+        values[:, 3] *= 255
+        active = rng.random((count, 5)) < self.op_p
+        active &= self.applies(rng, count, scene.epoch)[:, None]
         orders = rng.integers(len(_CHANNEL_ORDERS), size=count) * self.swap_channels
         active[:, 3] &= self.hue != (0, 0)
         active[:, 4] &= orders > 0
-        steps = np.where(rng.random((count, 1)) < 0.5, (0, 1, 2, 3, 4), (0, 2, 3, 1, 4))
-        samples = np.arange(count)[:, None]
-        ops = new_ops(steps.shape, (codes * active)[samples, steps], values[samples, steps])
+        steps = _STEP_ORDERS.take(rng.random(count) < 0.5, 0) + np.arange(0, 5 * count, 5)[:, None]
+        ops = new_ops(steps.shape, (_DISTORTIONS * active).take(steps), values.take(steps))
         ops["fill"][:, 4] = _CHANNEL_ORDERS[orders]
         scene.change(ops)
 
@@ -86,7 +87,8 @@ class Expand(BoxMethod):
         scales = np.where(active, rng.uniform(*self.scale, len(scene)), 1)
         canvases = (scene.sizes * scales[:, None]).astype(np.int64)
         corners = -integers_below(rng, canvases - scene.sizes)
-        scene.pad(np.hstack([corners, corners + canvases]), np.rint(self.fill).tolist())
+        frames = np.concatenate((corners, corners + canvases), 1)
+        scene.pad(frames, np.rint(np.asarray(self.fill)).tolist())
 
 
 @dataclass(frozen=True)
@@ -118,48 +120,54 @@ class IoUCrop(BoxMethod):
 
     def draw(self, rng: np.random.Generator, scene: Scene) -> None:
         frames, boxes, count = whole(scene.sizes), scene.boxes, len(scene)
-        has_boxes = np.bincount(boxes.samples, minlength=count) > 0
-        waiting = np.flatnonzero(self.applies(rng, count, scene.epoch) & has_boxes)
+        counts = np.bincount(boxes.samples, minlength=count)
+        (waiting,) = (self.applies(rng, count, scene.epoch) & (counts > 0)).nonzero()
+        x1, y1, x2, y2 = boxes.edges.T
+        terms = np.array([x1, y1, x2, y2, (x1 + x2) / 2, (y1 + y2) / 2, (x2 - x1) * (y2 - y1)])
         # No crop overlaps a box by more than the box's share of the smallest crop. Thresholds
         # past that are sure to fail, so leaving them out saves rounds and changes no odds.
-        smallest = (scene.sizes * self.scale[0]).astype(np.int64).clip(1).prod(axis=1)
+        heights, widths = np.maximum((scene.sizes * self.scale[0]).astype(np.int64), 1).T
         reach = np.zeros(count)
-        np.maximum.at(reach, boxes.samples, boxes.sides.prod(axis=1) / smallest[boxes.samples])
+        np.maximum.at(reach, boxes.samples, terms[6] / (heights * widths)[boxes.samples])
         options = np.array(self.thresholds)
         possible = (options <= reach[:, None]) | (options == 1)
+        starts = counts.cumsum() - counts
         for _ in range(_MAX_ROUNDS):
-            lots = (1 + rng.random((len(waiting), len(options)))) * possible[waiting]
-            thresholds = np.where(lots.any(axis=1), options[lots.argmax(axis=1)], 1)
-            waiting, thresholds = waiting[thresholds < 1], thresholds[thresholds < 1]
+            lots = (1 + rng.random((len(waiting), len(options)))) * possible.take(waiting, 0)
+            picks = lots.argmax(axis=1)
+            cropped = possible[waiting, picks] & (options[picks] < 1)
+            waiting, thresholds = waiting[cropped], options[picks[cropped]]
             if not len(waiting):
                 break
-            crops, good = self._try(rng, scene.sizes[waiting], boxes.of(waiting), thresholds)
+            crops, good = self._draw_crops(rng, scene.sizes.take(waiting, 0))
+            places, owners = runs(starts[waiting], counts[waiting])
+            met = _overlaps(crops.take(owners, 1), terms.take(places, 1), thresholds[owners])
+            good &= np.logical_or.reduceat(met, owners.searchsorted(np.arange(len(waiting))))
             found = good.any(axis=1)
-            frames[waiting[found]] = crops[:, found, good[found].argmax(axis=1)].T
+            frames[waiting[found]] = crops[:4, found, good[found].argmax(axis=1)].T
             waiting = waiting[~found]
-        scene.boxes = boxes[_holds(frames[boxes.samples].T, *boxes.centres.T)]
+        scene.boxes = boxes[_holds(frames.take(boxes.samples, 0).T, terms[4], terms[5])]
         scene.crop(frames)
 
-    def _try(
-        self, rng: np.random.Generator, sizes: np.ndarray, boxes: Boxes, thresholds: np.ndarray
+    def _draw_crops(
+        self, rng: np.random.Generator, sizes: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """(4, images, attempts) crops, and which of them will do."""
+        """(5, images, attempts): top, left, bottom, right and area; and which have a good shape."""
         room = sizes.T[..., None]
         sides = np.floor(room * rng.uniform(*self.scale, (2, len(sizes), self.attempts)))
-        corners = np.floor((room - sides) * rng.random(sides.shape))
-        crops, (heights, widths) = np.concatenate([corners, corners + sides]), sides
+        corners, (heights, widths) = np.floor((room - sides) * rng.random(sides.shape)), sides
         shaped = (widths >= self.ratio[0] * heights) & (widths <= self.ratio[1] * heights)
+        return np.concatenate([corners, corners + sides, [heights * widths]]), shaped
 
-        top, left, bottom, right = own = crops.take(boxes.samples, axis=1)
-        x1, y1, x2, y2 = boxes.edges.T[..., None]
-        shared = (np.minimum(right, x2) - np.maximum(left, x1)) * (
-            np.minimum(bottom, y2) - np.maximum(top, y1)
-        )
-        joint = (heights * widths)[boxes.samples] + (x2 - x1) * (y2 - y1) - shared
-        met = _holds(own, (x1 + x2) / 2, (y1 + y2) / 2)
-        met &= shared >= thresholds[boxes.samples, None] * joint
-        firsts = boxes.samples.searchsorted(np.arange(len(sizes)))
-        return crops, shaped & np.logical_or.reduceat(met, firsts)
+
+def _overlaps(crops: np.ndarray, boxes: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+    """(boxes, attempts): whether each crop holds its box's centre, and reaches the IoU with it."""
+    top, left, bottom, right, crop_areas = crops
+    x1, y1, x2, y2, x, y, box_areas = boxes[..., None]
+    shared = np.minimum(right, x2) - np.maximum(left, x1)
+    shared *= np.minimum(bottom, y2) - np.maximum(top, y1)
+    reached = shared >= thresholds[:, None] * (crop_areas + box_areas - shared)
+    return np.asarray(reached & _holds(crops[:4], x, y))
 
 
 def _holds(frames: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:

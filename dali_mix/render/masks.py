@@ -1,7 +1,7 @@
 """Paints, measures and pastes masks that lie anywhere in a batch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, Self
 
@@ -12,7 +12,7 @@ from dali_mix.core.boxes import pixels_touched
 from dali_mix.core.kernel_source import Kernel, enum, struct
 from dali_mix.core.masks import MAX_MASK_PIXELS, RunLengths
 from dali_mix.core.placements import Placements
-from dali_mix.core.polygons import CORNERS, areas, bounds, project
+from dali_mix.core.polygons import CORNERS, areas, bounds, following, project
 from dali_mix.methods.stages import Paste
 from dali_mix.methods.windows import scalings
 from dali_mix.render.backends import Backend
@@ -24,6 +24,7 @@ _SHAPE = struct("masks.cu", "Shape")
 _RESULTS = {torch.uint8: "u8", torch.int32: "int", torch.int64: "i64"}
 TIE_BREAK = 1 / 4096
 """A pixel's centre on the line between two source pixels takes the second, despite rounding."""
+_TIE_SHIFT = scalings(1, np.full((1, 2), TIE_BREAK))
 _TINY = 1e-6
 _GPU_BAND_ROWS = 64
 _CPU_BAND_BYTES = 1 << 19  # so that a band stays in the cache between its shapes
@@ -51,7 +52,8 @@ class Shapes:
         return len(self.table)
 
     def __getitem__(self, which: np.ndarray) -> Self:
-        return replace(self, table=self.table[which], borders=self.borders[which])
+        table, borders = self.table[which], self.borders[which]
+        return type(self)(table, borders, self.kind, self.source, self.size)
 
     @classmethod
     def of_runs(
@@ -63,15 +65,17 @@ class Shapes:
         size: tuple[int, int],
     ) -> Self:
         """`masks[which]`, each at its entry of `placements`."""
-        table, maps = _table(placements, size), placements.matrices
-        table["size"], table["start"] = masks.sizes[which], masks.offsets[which]
-        table["length"], table["value"] = np.diff(masks.offsets)[which], 1
-        corners = masks.bounds()[which][:, CORNERS].astype(np.float64)
-        depths = corners @ maps[:, 2, :2, None] + maps[:, None, 2, 2:]
-        bounded = np.abs(np.sign(depths).sum(axis=(1, 2))) == 4  # no horizon crosses the mask
+        (table, borders), maps = _placed(placements, size), placements.matrices
+        table["size"], table["start"] = masks.sizes.take(which, 0), masks.offsets[which]
+        table["length"], table["value"] = masks.offsets[which + 1] - table["start"], 1
+        corners = masks.bounds().take(which, 0).astype(np.float64).take(CORNERS, 1)
+        bounded: slice | np.ndarray = slice(None)
+        if np.count_nonzero(maps[:, 2, :2]):  # leave out the masks that a horizon crosses
+            depths = corners @ maps[:, 2, :2, None] + maps[:, None, 2, 2:]
+            bounded = np.abs(np.sign(depths).sum(axis=(1, 2))) == 4
         boxes = _pixels_around(project(maps[bounded], corners[bounded]), size)
         table["box"][bounded] = _overlap(table["box"][bounded], boxes)
-        return cls._of(backend, table, placements.outlines, Source.RUN_ENDS, masks.ends, size)
+        return cls(table, borders, Source.RUN_ENDS, _on_device(backend, masks.ends), size)
 
     @classmethod
     def of_paste(cls, backend: Backend, paste: Paste, size: tuple[int, int]) -> Self:
@@ -96,57 +100,45 @@ class Shapes:
         spans = zip(masks, starts.tolist(), ends.tolist(), strict=True)
         parts = [mask[top:bottom, left:right] for mask, (left, top), (right, bottom) in spans]
         matrices = placements.matrices @ scalings(1, starts)
-        table = _table(replace(placements, matrices=matrices), size)
+        table, borders = _placed(placements.with_columns(matrices=matrices), size)
         lengths = np.array([part.size for part in parts], np.int64)
-        table["size"] = np.array([part.shape for part in parts]).reshape(-1, 2).clip(1)
+        table["size"] = np.maximum(np.array([part.shape for part in parts]).reshape(-1, 2), 1)
         table["start"], table["length"] = lengths.cumsum() - lengths, lengths > 0
         narrow = all(part.dtype == np.uint8 for part in parts)
         ids = np.empty(lengths.sum(), np.uint8 if narrow else np.int32)
         for part, start in zip(parts, table["start"].tolist(), strict=True):
             ids[start : start + part.size].reshape(part.shape)[:] = part
         kind = Source.BYTE_IDS if narrow else Source.INT_IDS
-        return cls._of(backend, table, placements.outlines, kind, ids, size)
-
-    @classmethod
-    def _of(
-        cls,
-        backend: Backend,
-        table: np.ndarray,
-        outlines: np.ndarray,
-        kind: Any,
-        source: np.ndarray,
-        size: tuple[int, int],
-    ) -> Self:
-        contents = np.ascontiguousarray(source).view(np.uint8)
-        on_device = backend.upload([contents])[0] if backend.gpu else host_tensor(contents)
-        return cls(table, _borders(outlines), kind, on_device, size)
+        return cls(table, borders, kind, _on_device(backend, ids), size)
 
 
-def _table(placements: Placements, size: tuple[int, int]) -> np.ndarray:
-    table = np.zeros(len(placements), _SHAPE)
-    inverses = scalings(1, np.full((1, 2), TIE_BREAK)) @ placements.inverses
-    table["to_source"], table["cover"] = inverses.reshape(-1, 9), -1
-    table["box"] = _pixels_around(placements.outlines, size)
-    table["box"][np.abs(areas(placements.outlines)) < _TINY] = 0
-    return table
+def _on_device(backend: Backend, source: np.ndarray) -> torch.Tensor:
+    contents = np.ascontiguousarray(source).view(np.uint8)
+    return backend.upload([contents])[0] if backend.gpu else host_tensor(contents)
+
+
+def _placed(placements: Placements, size: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+    """The `table` and the `borders` of shapes that lie there."""
+    table, outlines = np.zeros(len(placements), _SHAPE), placements.outlines
+    signed_areas = areas(outlines)
+    table["to_source"], table["cover"] = (_TIE_SHIFT @ placements.inverses).reshape(-1, 9), -1
+    table["box"] = _pixels_around(outlines, size)
+    table["box"][np.abs(signed_areas) < _TINY] = 0
+    steps = (following(outlines) - outlines) * np.sign(signed_areas)[:, None, None]
+    steps[np.abs(steps) < _TINY] = 0  # a side that short has no direction to speak of
+    borders = np.empty((*steps.shape[:2], 3), np.float32)
+    borders[..., 0], borders[..., 1] = -steps[..., 1], steps[..., 0]
+    borders[..., 2] = steps[..., 1] * outlines[..., 0] - steps[..., 0] * outlines[..., 1]
+    return table, borders
 
 
 def _pixels_around(points: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """(top, left, bottom, right) around each row of (x, y) points, within the plane."""
-    return pixels_touched(bounds(points)).clip(0, np.tile(size, 2))
+    return np.asarray(np.minimum(np.maximum(pixels_touched(bounds(points)), 0), (*size, *size)))
 
 
 def _overlap(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
-    return np.hstack([np.maximum(boxes, others)[:, :2], np.minimum(boxes, others)[:, 2:]])
-
-
-def _borders(outlines: np.ndarray) -> np.ndarray:
-    steps = np.roll(outlines, -1, axis=1) - outlines
-    steps *= np.sign(areas(outlines))[:, None, None]
-    steps[np.abs(steps) < _TINY] = 0  # a side that short has no direction to speak of
-    normals = np.stack([-steps[..., 1], steps[..., 0]], axis=-1)
-    offsets = -(normals * outlines).sum(axis=-1, keepdims=True)
-    return np.concatenate([normals, offsets], axis=-1).astype(np.float32)
+    return np.concatenate((np.maximum(boxes, others)[:, :2], np.minimum(boxes, others)[:, 2:]), 1)
 
 
 def _bands(backend: Backend, size: tuple[int, int], bytes_per_pixel: int) -> int:

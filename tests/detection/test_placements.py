@@ -73,4 +73,4 @@ def test_each_box_knows_its_placement_after_a_blend():
     assert (own.rows == boxes.samples).all()
     assert (own.samples == boxes.entries).all()
     assert (own.weights == boxes.weights).all()
-    assert contains(own.outlines, boxes.centres[:, None]).all()
+    assert contains(own.outlines, boxes.shapes.mean(axis=1, keepdims=True)).all()
