@@ -4,10 +4,10 @@ import io
 from collections.abc import Callable
 
 import numpy as np
+from numpy.random import Generator
 from PIL import Image, ImageFilter
 
 SEVERITIES = 5
-Generator = np.random.Generator
 
 
 def gaussian_noise(image: np.ndarray, strength: float, rng: Generator) -> np.ndarray:
