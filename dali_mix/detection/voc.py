@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from dali_mix.core.files import read_lines
 from dali_mix.data.fields import FieldTypes
 from dali_mix.data.folder import find_images, walk
 from dali_mix.data.paths import Paths
@@ -49,8 +50,7 @@ def _listed_files(folder: str, files: Sequence[str], split: Path) -> list[str]:
     by_path, by_name, listed = {_stem(name): name for name in files}, defaultdict(list), []
     for name in files:
         by_name[_stem(os.path.basename(name))].append(name)
-    lines = split.read_text("utf-8-sig", "surrogateescape").splitlines()
-    for number, line in enumerate(map(str.strip, lines), 1):
+    for number, line in enumerate(map(str.strip, read_lines(str(split))), 1):
         path = line if line in by_path else line.replace("\\", "/")
         found = [by_path[path]] if path in by_path else by_name.get(line, [])
         if line and len(found) != 1:

@@ -55,6 +55,8 @@ def test_a_split_lists_its_files(root):
         "c",
         "a",
     ]
+    listed.write_text("c\na\n", "utf-16")  # as PowerShell's > writes it
+    assert dm.VOCDetection(root, split="val").names == ["c", "a"]
     listed.write_text("a\nb -1\n")
     with pytest.raises(ValueError, match=r"val\.txt.*'b -1' on line 2"):
         dm.VOCDetection(root, split="val")
