@@ -9,6 +9,7 @@ from dali_mix.detection.data import DetectionDataset
 from dali_mix.detection.keypoints import swap_sides
 from dali_mix.methods.scene import Scene
 from dali_mix.methods.stages import Paste
+from dali_mix.render.masks import TIE_BREAK
 
 
 def unknown_pairs_error(data: DetectionDataset, flip: str) -> ValueError:
@@ -48,7 +49,7 @@ def _pasted_over(paste: Paste, rows: np.ndarray, points: np.ndarray) -> np.ndarr
     objects, which = places_of(paste.boxes.samples, rows)
     centres = np.floor(points[which, None]) + 0.5
     heights, widths = masks.sizes[objects].T
-    x, y = project(paste.placements.inverses[objects], centres)[:, 0].T
+    x, y = project(paste.placements.inverses[objects], centres)[:, 0].T + TIE_BREAK
     pixels = x.clip(0, widths - 1).astype(int) * heights + y.clip(0, heights - 1).astype(int)
     # With all masks end to end, one search finds the run of every pixel.
     firsts = np.cumsum(masks.sizes.prod(axis=1)) - masks.sizes.prod(axis=1)

@@ -10,8 +10,15 @@ from torchvision import tv_tensors
 from torchvision.transforms.v2 import functional as F
 
 import dali_mix as dm
+from dali_mix.core.boxes import Boxes
+from dali_mix.core.masks import RunLengths
+from dali_mix.core.placements import Placements
+from dali_mix.core.polygons import rectangles
+from dali_mix.detection.keypoint_targets import _pasted_over
 from dali_mix.methods.base import PixelMethod
 from dali_mix.methods.ops import fixed_point, new_ops
+from dali_mix.methods.stages import Paste
+from dali_mix.render.masks import Shapes, paint
 from dali_mix.tables import Filter, OpCode
 from tests.detection.painted import small_loader
 from tests.detection.test_painted_boxes import GEOMETRY
@@ -133,3 +140,17 @@ def test_ops_inside_boxes_are_refused(unpaired):
     data = dm.BoxList(paths, boxes, labels, keypoints=points, flip_pairs=[])
     with pytest.raises(ValueError, match="keypoints can follow"):
         small_loader(data, augment=dm.DetectionAutoAugment("v0"))
+
+
+@pytest.mark.parametrize(("side", "size"), [(60, 50), (140, 30), (90, 35)])
+def test_a_point_is_covered_just_where_the_paste_is_painted(backend, rng, side, size):
+    """At these scales, many pixels' centres fall on the lines between the mask's pixels."""
+    row, weights, scale = np.zeros(1, np.int64), np.ones(1), size / side
+    mirrored = np.array([[[-scale, 0, size], [0, scale, 0], [0, 0, 1]]])
+    placements = Placements(row, row, mirrored, rectangles(np.array([[size, size]])), weights)
+    masks = RunLengths.from_dense(rng.integers(2, size=(1, side, side)))
+    paste = Paste(Boxes(row, np.zeros((1, 4)), row, weights), placements, row, masks)
+    painted = paint(backend, Shapes.of_paste(backend, paste, (size, size)), row, 1, torch.uint8)
+    points = np.indices((size, size))[::-1].reshape(2, -1).T
+    covered = _pasted_over(paste, row.repeat(len(points)), points)
+    assert covered.tolist() == painted.flatten().bool().tolist()
