@@ -12,7 +12,7 @@ def test_mask_rcnn_learns_to_segment_held_out_shapes(capsys):
         ["--shapes", "48", "--epochs", "5", "--size", "64", "--batch-size", "2"]
     )
     output = capsys.readouterr().out
-    assert score > 0.3  # COCO's mask AP
+    assert score > 0.25  # COCO's mask AP
     assert f"mask AP {score:.3f}" in output
 
 

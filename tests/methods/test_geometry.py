@@ -177,6 +177,11 @@ def test_a_run_is_resampled_once_and_each_step_keeps_its_fill(backend):
     (found,) = to_pixels(warped(backend, nested, images))
     assert found[HEIGHT // 2, [20, 21, 30], 0].tolist() == [140, 70, 70]
 
+    nested = [dm.Affine(scale=exactly(0.5), fill=level) for level in (140, 70, 140)]
+    (found,) = to_pixels(warped(backend, nested, images))
+    middle = found[HEIGHT // 2, : found.shape[1] // 2, 0]
+    assert middle[np.diff(middle, prepend=0) != 0][:3].tolist() == [140, 70, 140]
+
 
 @pytest.mark.parametrize("scale", [1e-3, 0.02, 1e3])
 def test_extreme_maps_keep_a_flat_image_flat(backend, scale):
