@@ -30,19 +30,25 @@ def augment(
 
     They are the images, CHW or with `channels_last=True` HWC, and the targets, both on the
     device of `images`. With `targets="pair"` the second is three nodes, `(y_a, y_b, lam)`, and
-    `lam` has a value for each sample. DALI copies each batch in and out of the node, so prefer
-    `Iterator` unless other DALI operators must follow.
+    `lam` has a value for each sample. It gives the same batches as `Iterator`, which is faster, so
+    use it only where other DALI operators must follow.
+
+    It is a Python operator on DALI's stream. So each batch is copied in and out, DALI's thread
+    holds the GIL, the pipeline cannot be serialised, and an error in a batch arrives as DALI's
+    `RuntimeError`. It sees whole batches, so samples that pad a last batch can be mix partners.
+    bfloat16, `Splits` and `AugMix(jsd=True)` need `Iterator`.
 
     Args:
         images: a node of HWC or CHW images of one size.
         labels: a node of class numbers, or of soft or multi-label rows.
         methods: pixel ops first, then masks and at most one mix in either order.
         num_classes: needed to mix or smooth class numbers.
-        steps_per_epoch: the batches that the pipeline makes in an epoch. Schedules need it,
-            because the graph runs ahead of the training loop and must count epochs itself.
-        first_epoch: the epoch of the first batch, for a resumed run.
+        steps_per_epoch: the batches that the pipeline makes in an epoch, with a dropped last one.
+            Schedules need it, because the graph runs ahead of the loop and counts epochs itself.
+        first_epoch: the epoch of the first batch, for a resumed run. DALI's checkpoints do not hold
+            the node's place in its draws.
         layout: "HWC" or "CHW", needed only where the images' shape fits both.
-        options: the keyword arguments of `Augment`. DALI has no bfloat16.
+        options: the keyword arguments of `Augment`.
     """
     from nvidia.dali.pipeline import do_not_convert
 

@@ -19,20 +19,30 @@ from dali_mix.render.labels import Targets
 class Iterator:
     """Takes the place of `DALIGenericIterator`, and yields `(images, targets)`.
 
-    The kernels read DALI's output in place, on torch's current stream. The caller owns each
-    batch. Each `iter()` starts the next whole epoch. DALI cannot skip, so after a `break` the
-    rest of the epoch is first decoded and dropped; a pipeline of unknown length, which may never
-    end, goes on from where it was left.
+    It gives the batches of an `Augment` with the same seed that is told each epoch. Images come
+    out as (B, C, H, W) on their device, and the caller owns each batch. Each `iter()` starts the
+    next whole epoch. DALI cannot skip, so after a `break` the rest of the epoch is first decoded
+    and dropped; a pipeline of unknown length, which may never end, goes on from where it was left.
+    To resume, save `state_dict()` beside `checkpoints()`.
+
+    The kernels read DALI's output in place, on torch's current stream; under `exec_dynamic=False`
+    it is first copied on a side stream. At most three outputs are held, so a loop that gets further
+    ahead of its stream waits. It never synchronises the device, and so leaves the CUDA graphs of
+    `torch.compile(mode="reduce-overhead")` alone. A pipeline's threads cannot be paused, so a
+    manual capture needs `capture_error_mode="thread_local"`.
 
     Args:
-        pipeline: a DALI pipeline with two outputs, images of one size and labels, each on
-            either device.
+        pipeline: a DALI pipeline with two outputs, each on either device: HWC or CHW images of one
+            size, and class numbers (also of shape (B, 1)) or label rows. If it normalises the
+            images, pass `normalized=True`; pixel ops need uint8.
         augment: pixel ops first, then masks and at most one mix in either order.
         num_classes: needed to mix or smooth class numbers.
         reader_name: the `name` of the pipeline's reader, which gives the epoch's length.
         size: the samples in an epoch, where there is no reader. With neither, an epoch lasts
             until the pipeline's source ends.
-        last_batch_policy: "fill", "drop" or "partial", or DALI's `LastBatchPolicy`.
+        last_batch_policy: "fill", "drop" or "partial", or DALI's `LastBatchPolicy`. It needs
+            `reader_name` or `size`. For evaluation, "partial" with a reader that has
+            `pad_last_batch=True` gives each sample once over all shards.
         last_batch_padded: with `size`, whether the source pads its last batch.
         auto_reset: whether `next()` goes on to the next epoch after `StopIteration`.
         layout: "HWC" or "CHW", needed only where the images' shape fits both.

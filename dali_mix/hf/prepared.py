@@ -159,9 +159,19 @@ def _is_read_in_order(data: BaseDataset) -> bool:
 def prepare(accelerator: Accelerator, loader: BaseLoader) -> PreparedLoader:
     """`accelerator.prepare` for a dali_mix loader.
 
-    The result works with `gather_for_metrics`, `accumulate` and `skip_first_batches`. On several
-    ranks the last batch of an evaluation is padded, which `gather_for_metrics` undoes.
-    `save_state` and `load_state` keep a training loader's seed and epoch.
+    - `gather_for_metrics` gives each evaluation sample once, in order. On several ranks the last
+      batch is padded, and it drops the padding. Each step's samples are dealt out to all ranks, so
+      every machine downloads every remote shard of the evaluation set.
+    - `skip_first_batches` counts from the start of the epoch, and loads no skipped batch. Call
+      `set_epoch` on the prepared loader, not on that result.
+    - `save_state` and `load_state` keep each training loader's seed and epoch, as JSON. With
+      `use_stateful_dataloader=True` they keep its position too.
+    - In training with `drop_last=False`, a rank whose last batch is one short repeats a sample,
+      unless `even_batches=False`.
+
+    It refuses a `rank` or `world_size` that is not accelerate's, tensor or context parallelism, and
+    `split_batches`. In evaluation it also refuses `shuffle`, `drop_last`, a `sampler`,
+    `on_error="skip"` and `even_batches=False`; for these, use the plain loader and its `gather`.
     """
     prepared = PreparedLoader(accelerator, loader)
     if loader.train:

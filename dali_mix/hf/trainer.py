@@ -19,9 +19,29 @@ from dali_mix.loader import Loader
 class Trainer(transformers.Trainer):
     """`transformers.Trainer` that takes a loader wherever that takes a data set.
 
-    The model gets `pixel_values`, `labels` and the fields that its `forward` names. The batch size
-    and the order are the loader's. Soft labels get cross-entropy, unless the loader has
-    `multi_label=True`. Predictions are in the data set's order, with one row for each sample.
+    The model gets `pixel_values`, `labels` if the data has any, and the fields that its `forward`
+    names, or all of them with `remove_unused_columns=False`. Predictions have one row for each
+    sample, in the data set's order, and `eval_loss` is the mean over the samples.
+
+    The loader sets a classifier's `config.problem_type`. Class labels, also mixed or smoothed, get
+    cross-entropy, with `label_smoothing_factor` if that is set. `multi_label=True` gets binary
+    cross-entropy, and `values=` mean squared error. Segmentation uses the model's own loss.
+    `targets="pair"` and several views need a `compute_loss_func`, whose `num_items_in_batch` counts
+    samples. So do soft labels for CvT, which has its loss built in.
+
+    Each checkpoint holds the loader's state in `dali_mix_loader_0.json`, with `samples_per_step`
+    and `steps_per_epoch`. It is refused if the data or either number has changed, unless
+    `ignore_data_skip=True`, which resumes at the start of an epoch. Weights that transformers saves
+    under older names, as for ViT, and then misses when it resumes, are loaded too.
+
+    Beside what `prepare` refuses, these are errors:
+
+    - a `DetectionLoader`, a `data_collator`, several GPUs in one process, several views in
+      evaluation, or an `update` of the batch size during training;
+    - a model whose `problem_type`, `num_labels`, class numbers or ignore index contradict the
+      loader's, or an image processor with another mean or std;
+    - `auto_find_batch_size`, or a `per_device_train_batch_size`, `data_seed`,
+      `dataloader_drop_last` or `train_sampling_strategy` that is set and contradicts the loader.
     """
 
     def get_train_dataloader(self) -> Any:

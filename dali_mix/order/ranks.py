@@ -2,7 +2,7 @@
 
 import math
 import os
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 import torch.distributed as dist
@@ -76,7 +76,7 @@ def has_process_group(ranks: Ranks) -> bool:
 
 def group_device() -> torch.device | None:
     """The `device_id` that `init_process_group` was given."""
-    return getattr(dist.group.WORLD, "bound_device_id", None) if _group_exists() else None
+    return cast(Any, dist.group.WORLD).bound_device_id if _group_exists() else None
 
 
 def _own_launchers() -> list[_Launcher]:

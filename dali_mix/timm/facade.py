@@ -39,7 +39,7 @@ class TimmLoader:
 
     @property
     def mixup_enabled(self) -> bool:
-        """Whether batches are mixed. Those that were prepared ahead do not follow a change."""
+        """Whether batches are mixed. Within an epoch, a change takes hold a few batches later."""
         return bool(self._mixup and self._mixup.mixup_enabled)
 
     @mixup_enabled.setter

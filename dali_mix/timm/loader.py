@@ -84,13 +84,50 @@ def create_loader(
     sampler_seed: int | None = None,
     **options: Any,
 ) -> TimmLoader:
-    """A loader with the arguments and defaults of `timm.data.create_loader`.
+    """A loader with the arguments and defaults of timm 1.1's `create_loader`.
 
-    `dataset` is one of timm's or torchvision's map-style data sets, or anything that `Loader`
-    takes. `collate_fn` can only be a `FastCollateMixup`. `device` is by default this rank's GPU,
-    or the CPU on a machine without one. The arguments about worker processes are accepted and
-    have no effect, since threads do the work. `tf_preprocessing` is an error. `options` go to
-    `Loader`: `cache`, `channels_last`, `num_threads` and so on.
+    `options`, such as `cache` or `num_threads`, go to the `Loader` that does the work. That is the
+    result's `loader`, and has its `state_dict`. `device` is by default this rank's GPU, or the CPU
+    on a machine without one. `num_workers`, `pin_memory`, `persistent_workers`,
+    `use_multi_epochs_loader` and `worker_seeding` have no effect. It supports:
+
+    - timm's folder, tar and `hfds/` data sets, with class maps and `target_transform`;
+      torchvision's; and anything that `Loader` takes. `dataset.transform` is not used or changed.
+    - The `auto_augment` policies `rand` (with `m`, `n`, `p`, `mstd`, `mmax`, `inc`, `tweights`,
+      `t3a`, `t3aw`), `augmix` (with `m` up to 10, `w`, `d`, `a`, `b`, `mstd`), `v0`, `v0r`,
+      `original` and `originalr` (with `mstd`), and `3a`.
+    - The crops `rrc`, `rkrc`, `rkrr`, `center`, `squash` and `border`, with nearest, bilinear,
+      bicubic or random interpolation, and 1 or 3 channels.
+    - Scheduled input sizes, from `input_size_choices`. timm's `ScheduledBatchSampler` draws the
+      schedule, so a `batch_choice_seed` gives the same shapes and `len()` as in timm, on every
+      rank. Each pass that `num_batches` needs is shuffled anew. The result's `batch_sampler` has
+      `set_epoch`, `batch_sizes`, `average_batch_size`, `choice_weights_for_epoch` and a length,
+      but cannot be iterated.
+
+    These are errors: iterable data sets; `additional_features`; `tf_preprocessing`; a schedule's
+    arguments in evaluation or without `input_size_choices`; a `collate_fn` other than
+    `FastCollateMixup`, and its `half` mode; a fractional `num_aug_repeats`; `num_aug_splits` with
+    `vflip`; `augmix` with `grayscale_prob` or `gaussian_blur_prob`; `crop_border_pixels` with a
+    crop that pads; and an unknown or repeated token in `auto_augment`.
+
+    Unlike in timm:
+
+    - The draws have the same distributions, but come from `sampler_seed` or torch's generator.
+    - The mix partner is a random sample. Mixes and AugMix are not rounded to uint8.
+    - `num_aug_repeats` works on one rank too. Copies share a batch, and never mix with each other.
+    - With `use_prefetcher=False`, batches are on `device` in `img_dtype`, and `re_split` holds.
+    - `distributed` training leaves out the remainder, and pads only with scheduled sizes.
+    - In training, a random sample replaces a bad file.
+    - Images are turned upright by their EXIF orientation.
+    - The blur in `3a` sets is a true Gaussian, not Pillow's approximation.
+    - Crops are padded before they are resized, so the seam is soft over a few pixels.
+
+    As in timm, and unlike in `Loader`:
+
+    - `distributed` evaluation is padded, and `sampler.num_valid_samples` counts the real samples.
+    - In evaluation, the next sample replaces a bad file, so predictions keep their positions.
+    - With an `AugMixDataset`, the targets are repeated for each split.
+    - Transparent pixels show their stored colour.
     """
     _refuse("since dali_mix.timm does not support it", tf_preprocessing=tf_preprocessing or None)
     if collate_fn is not None and not is_stock(collate_fn, "FastCollateMixup", "__call__"):

@@ -50,7 +50,8 @@ class LiveChance:
 class Mixup:
     """`images, targets = mixup(images, labels)` on normalised floats, with timm's arguments.
 
-    The batch may be odd, and the input is left as it is. Set `mixup_enabled = False` to stop
+    Unlike in timm, the partner is a random sample, the batch size may be odd, and the input is not
+    overwritten. An input that needs a gradient is an error. Set `mixup_enabled = False` to stop
     mixing; targets are then only smoothed.
     """
 
