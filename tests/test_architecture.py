@@ -79,7 +79,7 @@ def test_no_private_attribute_of_another_library_is_used_without_a_test_below():
         if isinstance(node, ast.FunctionDef):
             ours.add(node.name)
     private = {name for name in used - ours if re.match(r"_[^_]", name)}
-    assert private == {"_pipes", "_get_default_store"}
+    assert private == {"_pipes", "_get_default_store", "_get_sequence_number_for_group"}
 
 
 def test_dali_lists_the_pipelines_that_it_stops_at_exit():
@@ -92,12 +92,15 @@ def test_dali_lists_the_pipelines_that_it_stops_at_exit():
     assert weakref.ref(pipeline) in pipeline._pipes
 
 
-def test_torch_gives_the_store_of_the_default_process_group():
+def test_torch_gives_the_default_process_groups_store_and_counts_its_collectives():
     store = dist.HashStore()
     dist.init_process_group("gloo", store=store, rank=0, world_size=1)
     try:
         keys = store.num_keys()
         agreement._store().set("key", "value")
         assert store.num_keys() == keys + 1
+        collectives = agreement._collectives_so_far()
+        dist.barrier()
+        assert agreement._collectives_so_far() > collectives
     finally:
         dist.destroy_process_group()

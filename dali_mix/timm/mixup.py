@@ -1,9 +1,9 @@
 """timm's `Mixup` and `FastCollateMixup`."""
 
-import sys
+import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.utils.data import default_collate
@@ -116,7 +116,7 @@ class FastCollateMixup(Mixup):
     def __class__(self) -> type:
         # timm's own loader passes `mixup_enabled` on only to an instance of timm's class, and
         # `isinstance` reads this where the type itself does not match.
-        reader = sys._getframe(1).f_globals
+        reader = cast(Any, inspect.currentframe()).f_back.f_globals
         in_timm = reader.get("__name__") == "timm.data.loader"
         return reader["FastCollateMixup"] if in_timm else type(self)
 
