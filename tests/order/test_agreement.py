@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 import torch.distributed as dist
 
-from dali_mix.engine import base_loader as base
+from dali_mix.engine import ordering
 from dali_mix.order import agreement
 from dali_mix.order.cursor import Cursor
 from dali_mix.order.ranks import Ranks
@@ -73,7 +73,7 @@ def test_a_long_wait_is_reported_once_before_it_times_out(store, monkeypatch, ca
 def test_ranks_notice_other_samples_but_not_a_failed_read(
     store, monkeypatch, numbered_folder, difference
 ):
-    monkeypatch.setattr(base, "has_process_group", lambda ranks: True)
+    monkeypatch.setattr(ordering, "has_process_group", lambda ranks: True)
     pairs = [(path, 0) for path in sorted(numbered_folder.glob("*/*"))[:4]]
     others = pairs[::-1] if difference == "order" else [(numbered_folder / "gone", 0), *pairs[1:]]
     descriptions = [small_loader(data)._describe(0, Cursor()) for data in (pairs, others)]
