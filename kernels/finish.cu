@@ -5,6 +5,10 @@
 // unaligned runs (RAGGED), masks other than rectangles (PERIODIC), and masks before the mix
 // (EARLY_MASKS).
 
+#ifdef AVX2
+#include "avx2.h"
+#endif
+
 enum Shape { RECTANGLE, SQUARES, STRIPES, CELLS };
 enum Fill { NORMALISED_COLOR, RAW_COLOR, GAUSSIAN_NOISE, RAW_NOISE };
 
@@ -111,6 +115,17 @@ INLINE void read_run(const FinishArguments& a, const In* image, Place at, Run& r
       UNROLL for (int i = 0; i < RUN; ++i) run[c][i] = widen(packet.values[i]);
     }
   } else {
+#if defined(AVX2) && !defined(AVX512)
+    if (sizeof(In) == 1 && CHANNELS == 3 && at.length == RUN) {
+      const u8* bytes = reinterpret_cast<const u8*>(image) + pixel * CHANNELS;
+      for (int i = 0; i < RUN; i += 8, bytes += 24) {
+        const __m256i pixels = halves_at(bytes, bytes + 8);
+        for (int c = 0; c < CHANNELS; ++c)
+          _mm256_storeu_ps(run[c] + i, pick_floats(pixels, c, c + 4, CHANNELS));
+      }
+      return;
+    }
+#endif
     Packet<In, RUN * CHANNELS> packet;
     packet.load(image + pixel * CHANNELS, at.length * CHANNELS);
     UNROLL for (int i = 0; i < RUN; ++i)

@@ -34,6 +34,9 @@ constexpr int TILE = 512;       // result columns at a time, at most
 constexpr int MAX_TAPS = 500;  // wider filters skip source pixels evenly
 constexpr int SPAN = PIXEL_SPAN<CHANNELS>;
 
+#ifdef AVX2
+#include "gather_avx2.h"
+#endif
 #ifdef AVX512
 #include "gather_avx512.h"
 constexpr int OVERREAD = 32;
@@ -152,7 +155,19 @@ INLINE void filter_columns(const Gather& job, const Axis& down, const Axis& acro
   const int first_row = down.start + top;
   const int last_row = down.start + min(top + down.taps, down.size) - 1;
   if (high - low == values && down.step == 1 && first_row >= 0 && last_row < job.source_size[0]) {
-    // The usual case, with no overhang: four rows' loads are in flight together.
+    // The usual case, with no overhang.
+#if defined(AVX2) && !defined(AVX512)
+    if (values >= ROW_RUN) {
+      float weights[MAX_TAPS + 1];
+      int taps = last_row + 1 - first_row;
+      for (int tap = 0; tap < taps; ++tap) weights[tap] = row_weights[tap] / total;
+      taps -= taps > 1 && weights[taps - 1] == 0;
+      const i64 pitch = i64(job.source_size[1]) * CHANNELS;
+      const u8* corner = job.source + first_row * pitch + left * CHANNELS;
+      return sum_rows(corner, pitch, weights, taps, values, line);
+    }
+#endif
+    // Four rows' loads are in flight together.
     for (int tap = 0; tap < down.taps; tap += 4) {
       const u8* rows[4];
       float weights[4];
@@ -207,6 +222,10 @@ INLINE void filter_row(Tile& tile, int count, int taps, u8* __restrict__ result)
     return filter_groups<TAPS, true>(tile.groups, tile.line, count, taps, result);
   if (tile.groups.reach <= 32)
     return filter_groups<TAPS, false>(tile.groups, tile.line, count, taps, result);
+#endif
+#ifdef AVX2
+  if (CHANNELS == 3 && count >= 8)
+    return filter_pairs<TAPS>(tile.line, tile.firsts, tile.weights, count, taps, result);
 #endif
   const auto to_byte = [](float value) { return u8(clamp(int(value + 0.5f), 0, 255)); };
   for (int x = thread_index(); x < count; x += BLOCK) {

@@ -59,11 +59,21 @@ INLINE void change_rgb(View image, Change change) {
   for_each({0, image.height}, (image.width + RUN - 1) / RUN, [&](int y, int run) {
     u8* pixels = image.at(y, run * RUN);
     const int count = min(RUN, image.width - run * RUN);
-    for (int i = 0; i < count; ++i)
+    int in_vectors = 0;
+#ifdef AVX2
+    in_vectors = count / 8 * 8;
+    for (int i = 0; i < in_vectors; i += 8)
+      _mm256_storeu_si256((__m256i*)(words + i), load_8_pixels(pixels + 3 * i));
+#endif
+    for (int i = in_vectors; i < count; ++i)
       words[i] = pixels[3 * i] | pixels[3 * i + 1] << 8 | pixels[3 * i + 2] << 16;
     for (int i = 0; i < count; ++i)
       words[i] = change(words[i] & 255, words[i] >> 8 & 255, words[i] >> 16);
-    for (int i = 0; i < count; ++i)
+#ifdef AVX2
+    for (int i = 0; i < in_vectors; i += 8)
+      store_8_pixels(_mm256_loadu_si256((__m256i*)(words + i)), pixels + 3 * i);
+#endif
+    for (int i = in_vectors; i < count; ++i)
       for (int c = 0; c < 3; ++c) pixels[3 * i + c] = words[i] >> 8 * c;
   });
 }

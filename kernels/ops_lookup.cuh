@@ -84,6 +84,31 @@ INLINE u8 map_value(const Op& op, int v, int mean) {
   }
 }
 
+// A CPU computes a vector faster than it looks one up. Each op gets a loop of its own, on bytes.
+INLINE void compute_values(const Op& op, int mean, View band) {
+  const auto replace_each = [=](auto change) {
+    for (int y = 0; y < band.height; ++y) {
+      u8* row = band.at(y, 0);
+      for (int i = 0; i < band.width * CHANNELS; ++i) row[i] = change(row[i]);
+    }
+  };
+  if (op.code == POSTERIZE) {
+    const u8 kept = map_value(op, 255, mean);
+    replace_each([=](u8 v) { return v & kept; });
+  } else if (op.code == SOLARIZE_ADD) {
+    const short addend = clamp(int(op.value), -255, 255);
+    replace_each([=](u8 v) { return v < 128 ? clamp(short(v + addend), 0, 255) : v; });
+  } else if (op.code < BRIGHTNESS) {
+    int kept = 0;
+    while (kept < 256 && map_value(op, kept, mean) == kept) ++kept;
+    const u8 threshold = kept;
+    if (kept < 256) replace_each([=](u8 v) { return v < threshold ? v : u8(~v); });
+  } else {
+    const float factor = op.value;
+    replace_each([=](u8 v) { return blend(mean, v, factor); });
+  }
+}
+
 #if defined(AVX512) && defined(__AVX512VBMI__)
 #include <immintrin.h>
 
@@ -117,14 +142,7 @@ INLINE void map_values(const Op& op, View band, u64 pixels, LookupTables& tables
     for (int v = 0; v < 256; ++v) tables.lookup[0][v] = map_value(op, v, mean);
     return look_up_in_vectors(tables.lookup[0], band);
 #endif
-    if (SIMD && op.code >= BRIGHTNESS) {  // a CPU computes a vector faster than it looks one up
-      const float factor = op.value;
-      for (int y = 0; y < band.height; ++y) {
-        u8* row = band.at(y, 0);
-        for (int i = 0; i < band.width * CHANNELS; ++i) row[i] = blend(mean, row[i], factor);
-      }
-      return;
-    }
+    if (SIMD) return compute_values(op, mean, band);
     for (int i = thread_index(); i < CHANNELS * 256; i += BLOCK)
       tables.lookup[i / 256][i % 256] = map_value(op, i % 256, mean);
   }

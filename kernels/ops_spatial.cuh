@@ -16,16 +16,16 @@ OWN_FUNCTION void sharpen(View from, View to, Range rows, float factor) {
 
 // Written in differences, so that a flat area stays exactly flat before it is truncated.
 // ROLLED takes the taps in a loop: a GPU thread has too few registers for all 48 bicubic values.
-template <int TAPS, bool ROLLED = false, class Value>
-INLINE auto interpolate(Value at, float t) {
+template <int TAPS, bool ROLLED = false, class Value, class Fraction>
+INLINE auto interpolate(Value at, Fraction t) {
   if constexpr (TAPS == 2) {
     const auto first = at(0);
     return first + (at(1) - first) * t;
   } else {
     const auto second = at(1);
-    const float rest = 1 - t;
+    const Fraction rest = 1 - t;
     const auto term = [&](int tap) {
-      const float weight = tap == 0 ? -t * rest * rest : tap == 2 ? t * (1 + t * rest) : -t * t * rest;
+      const Fraction weight = tap == 0 ? -t * rest * rest : tap == 2 ? t * (1 + t * rest) : -t * t * rest;
       return (at(tap) - second) * weight;
     };
     if constexpr (!ROLLED) {
@@ -38,65 +38,91 @@ INLINE auto interpolate(Value at, float t) {
   }
 }
 
-// Shows `visit` each pixel of `rows`, and the place (u, v) in the source that `matrix` maps it to.
-// The sums are unsigned, so that a wild matrix merely wraps round.
-template <class Visit>
-INLINE void each_mapped_pixel(const i64 (&matrix)[6], View image, Range rows, Visit visit) {
-  const u64 du = u64(matrix[0]) * LANES, dv = u64(matrix[3]) * LANES;
-  for (int y = rows.first + thread_index() / LANES; y < rows.last; y += BLOCK / LANES) {
-    int x = thread_index() % LANES;
-    u64 u = u64(matrix[0]) * x + u64(matrix[1]) * y + matrix[2];
-    u64 v = u64(matrix[3]) * x + u64(matrix[4]) * y + matrix[5];
-    for (; x < image.width; x += LANES, u += du, v += dv) visit(image.at(y, x), i64(u), i64(v));
+// Where a warp's taps start along one axis, and how far the place lies between the middle two.
+// Places have 32 fractional bits, and pixel centres lie at the halves.
+constexpr u64 HALF = 1u << 31;
+template <int TAPS>
+INLINE int first_tap(u64 place) { return ((place - HALF) >> 32) - (TAPS / 2 - 1); }
+INLINE float fraction_of(u64 place) { return int(u32(place - HALF) >> 8) * 0x1p-24f; }
+
+template <int TAPS>
+INLINE bool is_interior(View from, u64 u, u64 v) {
+  return u32(first_tap<TAPS>(u)) < max(from.width - TAPS + 1, 0) &&
+         u32(first_tap<TAPS>(v)) < max(from.height - TAPS + 1, 0);
+}
+
+#ifdef AVX2
+#include "ops_spatial_avx2.h"
+#endif
+
+// Writes what the source shows at the place (u, v).
+template <int TAPS>
+INLINE void warp_pixel(const Op& op, View from, u64 u, u64 v, u8* pixel) {
+  constexpr int SPAN = PIXEL_SPAN<CHANNELS>;
+  if (u >> 32 >= u64(from.width) || v >> 32 >= u64(from.height)) {
+    UNROLL for (int c = 0; c < CHANNELS; ++c) pixel[c] = op.fill[c];
+  } else if constexpr (TAPS == 1) {
+    UNROLL for (int c = 0; c < CHANNELS; ++c) pixel[c] = from.at(v >> 32, u >> 32)[c];
+  } else {
+    const int left = first_tap<TAPS>(u), top = first_tap<TAPS>(v);
+    const float dx = fraction_of(u), dy = fraction_of(v);
+    const bool interior = is_interior<TAPS>(from, u, v);
+    Floats<SPAN> color;
+    if (SIMD && interior) {
+      // A row's taps lie side by side, so one vector takes them all down the columns.
+      const auto row_at = [=](int row) { return floats_at<TAPS * SPAN>(from.at(top + row, left)); };
+      const Floats<TAPS * SPAN> taps = interpolate<TAPS>(row_at, dy);
+      const float* values = reinterpret_cast<const float*>(&taps);
+      const auto column_at = [=](int tap) { return floats_at<SPAN>(values + tap * CHANNELS); };
+      color = interpolate<TAPS>(column_at, dx);
+    } else {
+      // A GPU too goes down the columns first in the interior, so that all devices round alike.
+      const bool down_first = !SIMD && interior;
+      const auto along = [=](int line) {
+        return interpolate<TAPS>([=](int tap) {
+          const int row = clamp(top + (down_first ? tap : line), 0, from.height - 1);
+          const int column = clamp(left + (down_first ? line : tap), 0, from.width - 1);
+          return floats_at<SPAN>(from.at(row, column));
+        }, down_first ? dy : dx);
+      };
+      color = interpolate<TAPS, !SIMD>(along, down_first ? dx : dy);
+    }
+    store_truncated<CHANNELS, SPAN>(color, pixel);
   }
 }
 
+// The places are unsigned, so that a wild matrix merely wraps round.
 template <int TAPS>
 OWN_FUNCTION void warp(TableRow<Op> op, View from, View to, Range rows) {
-  constexpr int SPAN = PIXEL_SPAN<CHANNELS>;
-  constexpr i64 HALF = 1ll << 31;
-  each_mapped_pixel(op.matrix, to, rows, [&](u8* pixel, i64 u, i64 v) {
-    if (u64(u >> 32) >= u64(from.width) || u64(v >> 32) >= u64(from.height)) {
-      UNROLL for (int c = 0; c < CHANNELS; ++c) pixel[c] = op.fill[c];
-    } else if constexpr (TAPS == 1) {
-      UNROLL for (int c = 0; c < CHANNELS; ++c) pixel[c] = from.at(v >> 32, u >> 32)[c];
-    } else {
-      const int left = ((u - HALF) >> 32) - (TAPS / 2 - 1), top = ((v - HALF) >> 32) - (TAPS / 2 - 1);
-      const float dx = int(u32(u - HALF) >> 8) * 0x1p-24f, dy = int(u32(v - HALF) >> 8) * 0x1p-24f;
-      const bool interior =
-          left >= 0 && top >= 0 && left + TAPS <= from.width && top + TAPS <= from.height;
-      Floats<SPAN> color;
-      if (SIMD && interior) {
-        // A row's taps lie side by side, so one vector takes them all down the columns.
-        const auto row_at = [=](int row) { return floats_at<TAPS * SPAN>(from.at(top + row, left)); };
-        const Floats<TAPS * SPAN> taps = interpolate<TAPS>(row_at, dy);
-        const float* values = reinterpret_cast<const float*>(&taps);
-        const auto column_at = [=](int tap) { return floats_at<SPAN>(values + tap * CHANNELS); };
-        color = interpolate<TAPS>(column_at, dx);
-      } else {
-        // A GPU too goes down the columns first in the interior, so that all devices round alike.
-        const bool down_first = !SIMD && interior;
-        const auto along = [=](int line) {
-          return interpolate<TAPS>([=](int tap) {
-            const int row = clamp(top + (down_first ? tap : line), 0, from.height - 1);
-            const int column = clamp(left + (down_first ? line : tap), 0, from.width - 1);
-            return floats_at<SPAN>(from.at(row, column));
-          }, down_first ? dy : dx);
-        };
-        color = interpolate<TAPS, !SIMD>(along, down_first ? dx : dy);
+  const u64 du = u64(op.matrix[0]) * LANES, dv = u64(op.matrix[3]) * LANES;
+  for (int y = rows.first + thread_index() / LANES; y < rows.last; y += BLOCK / LANES) {
+    int x = thread_index() % LANES;
+    u64 u = u64(op.matrix[0]) * x + u64(op.matrix[1]) * y + op.matrix[2];
+    u64 v = u64(op.matrix[3]) * x + u64(op.matrix[4]) * y + op.matrix[5];
+    for (; x < to.width; x += LANES, u += du, v += dv) {
+#ifdef AVX2
+      if constexpr (TAPS > 1) {
+        if (is_interior<TAPS>(from, u, v)) {
+          const int done = warp_interior<TAPS>(from, u, v, du, dv, to.at(y, x), to.width - x);
+          x += done, u += du * done, v += dv * done;
+          if (x == to.width) break;
+        }
       }
-      store_truncated<CHANNELS, SPAN>(color, pixel);
+#endif
+      warp_pixel<TAPS>(op, from, u, v, to.at(y, x));
     }
-  });
+  }
 }
 
 // One pass of a Gaussian with mirrored edges, on runs of values so that a CPU can use vectors.
-template <bool VERTICAL>
+template <bool VERTICAL, int RUN>
 INLINE void blur_pass(View from, View to, Range rows, const float* weights, int radius) {
-  constexpr int RUN = SIMD ? 16 : 1;
+  constexpr int PART = SIMD ? 8 : 1;
   const int values = from.width * CHANNELS, margin = VERTICAL ? 0 : radius * CHANNELS;
   for_each(rows, (values + RUN - 1) / RUN, [=](int y, int run) {
-    const int first = run * RUN, length = min(RUN, values - first);
+    // The last run moves back to end with the row.
+    const int length = RUN > PART ? RUN : min(RUN, values);
+    const int first = min(run * RUN, values - length);
     const bool interior = first >= margin && first + length + margin <= values;
     const auto mirrored = [=](int value) {  // from -margin on
       const int x = (value + margin) / CHANNELS - radius, channel = (value + margin) % CHANNELS;
@@ -105,24 +131,31 @@ INLINE void blur_pass(View from, View to, Range rows, const float* weights, int 
     // At a border, a CPU copies what the run reads once, so that each tap is still one vector.
     u8 border[SIMD && !VERTICAL ? RUN + 2 * MAX_BLUR_RADIUS * CHANNELS : 1];
     const bool copies = SIMD && !VERTICAL && !interior;
-    if (copies)
-      for (int i = 0; i < RUN + 2 * margin; ++i) border[i] = mirrored(first - margin + i);
+    if (copies) {
+      const int start = first - margin, end = first + RUN + margin;
+      const int low = max(start, 0), high = min(end, values);
+      for (int i = start; i < low; ++i) border[i - start] = mirrored(i);
+      memcpy(border + (low - start), from.at(y, 0) + low, high - low);
+      for (int i = high; i < end; ++i) border[i - start] = mirrored(i);
+    }
     const u8* centre = copies ? border + margin : from.at(y, 0) + first;
-    Floats<RUN> sum{};
+    Floats<PART> sums[RUN / PART]{};
     for (int offset = -radius; offset <= radius; ++offset) {
       const u8* tap = VERTICAL ? from.at(reflect(y + offset, from.height), 0) + first
                                : centre + offset * CHANNELS;
-      u8 bytes[RUN];
-      if (SIMD) memcpy(bytes, tap, RUN);
-      else bytes[0] = interior ? *tap : mirrored(first + offset * CHANNELS);
-      const Floats<RUN> part = floats_at<RUN>(bytes);
-      sum = sum + part * weights[offset < 0 ? -offset : offset];
+      const u8 single = SIMD ? 0 : interior ? *tap : mirrored(first + offset * CHANNELS);
+      const float weight = weights[offset < 0 ? -offset : offset];
+      UNROLL for (int i = 0; i < RUN / PART; ++i)
+        sums[i] = sums[i] + floats_at<PART>(SIMD ? tap + i * PART : &single) * weight;
     }
-    u8 levels[RUN];
-    for (int i = 0; i < RUN; ++i) levels[i] = int(sum[i] + 0.5f);
     u8* result = to.at(y, 0) + first;
-    if (length == RUN) for (int i = 0; i < RUN; ++i) result[i] = levels[i];
-    else for (int i = 0; i < length; ++i) result[i] = levels[i];
+#ifdef AVX2
+    if constexpr (RUN == 32) {
+      for (Floats<PART>& sum : sums) sum += 0.5f;
+      return store_32_values(sums, result);
+    }
+#endif
+    for (int i = 0; i < length; ++i) result[i] = int(sums[i / PART][i % PART] + 0.5f);
   });
 }
 
@@ -138,7 +171,9 @@ INLINE void blur(const Op& op, View from, View to, Range rows, float* weights) {
     weights[i] = bell(i) / total;
   }
   __syncthreads();
-  blur_pass<VERTICAL>(from, to, rows, weights, radius);
+  if constexpr (!SIMD) blur_pass<VERTICAL, 1>(from, to, rows, weights, radius);
+  else if (from.width * CHANNELS < 32) blur_pass<VERTICAL, 8>(from, to, rows, weights, radius);
+  else blur_pass<VERTICAL, 32>(from, to, rows, weights, radius);
 }
 
 // Fisher and Yates' shuffle, with a thread for each patch. It works in place, on the patches that

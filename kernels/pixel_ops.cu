@@ -6,6 +6,9 @@
 // shared. The work between two such exchanges is a stage. Each stage is a launch, so no block ever
 // waits for another. A block that has its image to itself runs all stages in the first launch.
 
+#ifdef AVX2
+#include "avx2.h"
+#endif
 #include "ops_rows.cuh"
 #include "ops_view.cuh"
 #include "ops_lookup.cuh"

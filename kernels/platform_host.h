@@ -22,6 +22,9 @@ static thread_local Index blockIdx;
 #define KERNEL static __attribute__((flatten)) void  // lambdas too
 #define __shared__
 #define VECTOR_EXTENSIONS
+#if defined(__AVX2__) && defined(__FMA__)
+#define AVX2
+#endif
 #if defined(__AVX512BW__) && defined(__AVX512VL__)
 #define AVX512
 #endif

@@ -12,7 +12,7 @@ from dali_mix.render.copy import copy
 from dali_mix.render.gather import gather_into
 from dali_mix.render.images import Images
 from dali_mix.render.pixel_ops import run_ops
-from dali_mix.tables import OpCode
+from dali_mix.tables import Filter, OpCode
 from tests.support import EmulatedBackend, photograph
 
 CPU = backend_for(torch.device("cpu"))
@@ -63,6 +63,13 @@ def after_ops(backend, pictures, ops):
     return bytes_in(backend, results)
 
 
+def resized(backend, pictures, windows, sizes):
+    images = batch_of(backend, pictures)
+    results = Images.empty(backend, sizes, images.channels)
+    gather_into(backend, images, windows, results)
+    return bytes_in(backend, results)
+
+
 def pictures_of(rng, channels):
     return [photograph(rng, *size)[..., :channels] for size in SIZES]
 
@@ -96,6 +103,25 @@ def test_each_op_in_bands_equals_the_cpus(gpu, rng, code, channels):
     assert_same_on_cpu(gpu, pictures_of(rng, channels), ops)
 
 
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("option", [Filter.BILINEAR, Filter.BICUBIC])
+def test_shifted_rows_equal_the_cpus(gpu, rng, option, channels):
+    """The CPU has a path of its own for rows that are neither turned nor scaled."""
+    shifts = [
+        (0, 2.3, 1, 0),
+        (0, 0, 1, -1.7),
+        (0.2, -3, 1, 0),
+        (-0.01, 1.5, 0.9, 0.3),
+        (0, 1, 1, 2),
+    ]
+    matrices = np.array([(1, slope, x, 0, scale, y) for slope, x, scale, y in shifts])
+    ops = new_ops((len(SIZES), 1), OpCode.AFFINE)
+    ops["option"] = option
+    for turn in range(len(SIZES)):
+        ops["matrix"][:, 0] = fixed_point(np.roll(matrices, turn, axis=0), ops["option"][:, 0])
+        assert_same_on_cpu(gpu, pictures_of(rng, channels), ops)
+
+
 @pytest.mark.parametrize("depth", [0, 2, 5, 9, 60])
 def test_random_chains_in_bands_equal_the_cpus(gpu, rng, depth):
     for _ in range(4 if depth < 60 else 1):
@@ -119,12 +145,17 @@ def test_uneven_results_in_bands_equal_the_cpus(gpu, rng, channels):
     pictures, sizes = pictures_of(rng, channels), np.array([(90, 70), (1, 1), (2, 600), (300, 3)])
     windows = windows_over(np.full((4, 2), -1), SIZES[:4], sizes)
     windows["filter"], windows["flip"] = (2, 1, 0, 1), (0, 1, 1, 0)
-    gathered = []
-    for backend in gpu, CPU:
-        images, results = batch_of(backend, pictures[:4]), Images.empty(backend, sizes, channels)
-        gather_into(backend, images, windows, results)
-        gathered.append(bytes_in(backend, results))
-    np.testing.assert_array_equal(*gathered)
+    np.testing.assert_array_equal(*(resized(b, pictures[:4], windows, sizes) for b in (gpu, CPU)))
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_each_width_of_filter_equals_the_cpus(gpu, rng, channels):
+    """The CPU's paths depend on the number of taps, and on how far apart their pixels lie."""
+    sizes = np.array([(3, width) for width in range(36, 140, 5)])
+    pictures = [photograph(rng, 5, 131)[..., :channels]] * len(sizes)
+    windows = windows_over(0 * sizes, np.full_like(sizes, (5, 131)), sizes)
+    windows["filter"], windows["flip"] = Filter.BICUBIC, rng.integers(2, size=len(sizes))
+    np.testing.assert_array_equal(*(resized(each, pictures, windows, sizes) for each in (gpu, CPU)))
 
 
 @pytest.mark.parametrize(
