@@ -17,6 +17,7 @@ from dali_mix.data.base import BaseDataset
 from dali_mix.data.pixels import PixelOptions
 from dali_mix.decode.cache import Cache
 from dali_mix.decode.settings import Decoder
+from dali_mix.engine import lightning
 from dali_mix.engine.epoch import Run, run_epoch
 from dali_mix.engine.gathering import gather
 from dali_mix.engine.job import Job
@@ -53,13 +54,17 @@ class BaseLoader[DatasetType: BaseDataset, BatchType](NotADataLoader, ABC):
         drop_last: leave out a last, smaller batch. On in training.
         sampler: gives this rank's indices, as in a `DataLoader`; it is not sharded again.
         repeats: crops of each image in a batch, from one decode (DeiT's repeated augmentation).
+            Copies stay on one rank, and are never each other's mix partners. Where it does not
+            divide the batch size, some images appear fewer times. An epoch keeps its steps, but
+            with a sampler or `shuffle=False` it uses every index, and is that many times as long.
         sizes: each batch has a random one of these sides or (height, width) pairs, in place of the
             usual size. It is the same on every rank, whatever their seeds, and after resuming.
             All views must have one size. `for_eval` keeps the usual size.
         seed: fixes the order and every draw. By default it is taken from torch's generator, on
             rank 0.
         device: by default this rank's GPU, or the CPU on a machine without one.
-        num_threads: by default this rank's share of the cores.
+        num_threads: by default the job's cores, within its cgroup or Slurm limit, divided among
+            the machine's ranks.
         decoder: a `Decoder`, to tune decoding.
         cache: "gpu", "ram", "disk" or a `Cache`, to keep decoded images.
         on_error: "raise", or "skip" to replace bad files in training and leave them out of
@@ -174,14 +179,57 @@ class BaseLoader[DatasetType: BaseDataset, BatchType](NotADataLoader, ABC):
 
     @property
     def device(self) -> torch.device:
+        """Where batches arrive. Without `device=`, it is the first of these that holds:
+
+        1. The GPU given to `torch.cuda.set_device`, unless that is GPU 0, which is the default.
+        2. The `device_id` given to `init_process_group`.
+        3. GPU 0, if the process has tensors there and none on the GPU of its local rank.
+        4. The GPU of its local rank, modulo the visible GPUs.
+
+        The local rank and the number of ranks on the machine come from the first launcher below
+        that has set them. One whose rank or world size is not the process group's is passed over.
+        Without one, as under `mp.spawn`, they are the rank, and the visible GPUs up to the world
+        size. The tests set Slurm's and MPI's variables, and do not run those launchers.
+
+        | Launcher | Local rank | Ranks on the machine |
+        |---|---|---|
+        | torchrun, Lightning | `LOCAL_RANK` | `LOCAL_WORLD_SIZE` |
+        | Open MPI | `OMPI_COMM_WORLD_LOCAL_RANK` | `OMPI_COMM_WORLD_LOCAL_SIZE` |
+        | MVAPICH | `MV2_COMM_WORLD_LOCAL_RANK` | `MV2_COMM_WORLD_LOCAL_SIZE` |
+        | MPICH, Intel MPI | `MPI_LOCALRANKID` | `MPI_LOCALNRANKS` |
+        | `srun` | `SLURM_LOCALID` | the tasks in `SLURM_GTIDS` |
+        """
         return find_device(self._device)
 
     @property
     def rank(self) -> int:
+        """As given, or the default process group's or, before that exists, `RANK`.
+
+        In each training epoch the group's ranks compare their epoch, position, seed, batch settings
+        and data set, and raise a `RuntimeError` if they differ. With a sampler they compare only
+        the epoch and position, and only if it has `set_epoch`. Loaders whose `rank` or `world_size`
+        is not the group's are not compared. A rank that waits for the others logs a warning after
+        30 s, and raises at the group's timeout.
+
+        The comparison comes after the loop's first collective, or else before the ninth or last
+        batch. So one rank may look at a few batches alone, if all then call `set_epoch`.
+        Epochs that are always left sooner are compared before the second batch: after two of equal
+        length, or else in every eighth epoch.
+        """
         return self._find_ranks().rank
 
     @property
     def world_size(self) -> int:
+        """As given, or the default process group's or, before that exists, `WORLD_SIZE`.
+
+        A training epoch leaves out fewer than `batch_size × world_size` samples. With
+        `drop_last=False` it leaves out fewer than `world_size`, and some ranks' last batch may be
+        one smaller. Evaluation leaves out nothing, and ranks may differ by one step.
+
+        With remote shards, a machine's consecutive ranks share their shards in training. Their
+        number (see `device`; 1 without a launcher or GPUs) must be the same on every machine. Under
+        torchrun, machines of different sizes fall back to 1.
+        """
         return self._find_ranks().world_size
 
     @property
@@ -200,14 +248,27 @@ class BaseLoader[DatasetType: BaseDataset, BatchType](NotADataLoader, ABC):
 
     @property
     def sampler(self) -> Any:
-        """The sampler given or else a stand-in, so that `loader.sampler.set_epoch` works."""
+        """The sampler given or else a stand-in, so that `loader.sampler.set_epoch` works.
+
+        A sampler's `set_epoch` names the loader's next epoch. Before the loader is built, that
+        works if the sampler keeps it as `epoch`, as `DistributedSampler` does.
+
+        While a sampler draws, the global generators of torch, NumPy and `random` are set from the
+        seed, epoch and rank, and then put back. Three kinds of sampler differ:
+
+        - One with a `rank` or `num_replicas` attribute shards by itself, so all ranks draw alike.
+        - One with its own `generator` follows that generator's seed and the epoch, so seed it
+          differently on each rank, as for a `DataLoader`.
+        - One with other random state resumes exactly only if its `set_epoch` resets that state.
+        """
         return SimpleNamespace(set_epoch=self.set_epoch) if self._sampler is None else self._sampler
 
     @property
     def batch_sampler(self) -> Any:
         """Only for Lightning, which gives the epoch to `batch_sampler.sampler.set_epoch`."""
         refuse_accelerate()
-        return SimpleNamespace(sampler=SimpleNamespace(set_epoch=self.set_epoch))
+        set_epoch = partial(lightning.set_epoch, self)
+        return SimpleNamespace(sampler=SimpleNamespace(set_epoch=set_epoch))
 
     def _only_size(self) -> tuple[int, int]:
         """Of every batch. Predicted masks may be smaller, so their own shape does not tell."""
@@ -233,7 +294,7 @@ class BaseLoader[DatasetType: BaseDataset, BatchType](NotADataLoader, ABC):
         )
 
     def __len__(self) -> int:
-        """This rank's batches in a whole epoch."""
+        """This rank's batches in a whole epoch. A training epoch of none is an error."""
         return self._order().step_count()
 
     def _running_workers(self) -> Workers:
@@ -258,7 +319,10 @@ class BaseLoader[DatasetType: BaseDataset, BatchType](NotADataLoader, ABC):
         )
 
     def __iter__(self) -> Iterator[BatchType]:
-        """The next whole epoch or, after `load_state_dict`, the rest of the saved one."""
+        """The next whole epoch, also after a `break`, or the rest of a loaded state's epoch.
+
+        An iterator takes its epoch at its first batch, so two live iterators give two epochs.
+        """
         return self._batches(self._order, lambda order, seed, cursor: order.steps(seed, cursor))
 
     def _batches(
@@ -282,17 +346,50 @@ class BaseLoader[DatasetType: BaseDataset, BatchType](NotADataLoader, ABC):
         )
 
     def set_epoch(self, epoch: int) -> None:
-        """Make `epoch` the next one. Optional: without it, each `iter()` moves on by one."""
+        """Make `epoch` the next one. Optional: without it, each `iter()` moves on by one.
+
+        After `load_state_dict`, the saved epoch keeps its position, and any other starts whole. So
+        call it in a loop that cuts every epoch short on purpose.
+        """
         self._progress = self._progress.at_epoch(checks.integer("epoch", epoch, 0))
         self._sampler_epoch.take()
 
     def state_dict(self) -> dict[str, Any]:
-        """A few plain values from which a run resumes. Every rank's are the same in training."""
+        """A few plain values from which a run resumes. Every rank's are the same in training.
+
+        A batch counts once the loop has taken it. The loader's arguments are not stored. JSON can
+        hold the values, which in version 1 are:
+
+        | Key | Value |
+        |---|---|
+        | `kind`, `version` | `"dali_mix.Loader"` and `1`; any other is refused |
+        | `seed` | the run's seed, which replaces the loader's own |
+        | `epoch`, `position` | the epoch from 0, and the samples of it that all ranks have taken |
+        | `finished` | whether the epoch's last batch was taken |
+        | `samples`, `fingerprint` | the data set's length, and a checksum that identifies it |
+        | `outline` | optional: that checksum without the few samples whose content it covers |
+        | `glimpses` | optional: the checksum of each of those samples |
+        | `stages` | for remote shards: each `[position, machines, window]` that the epoch has had |
+        """
         data = self.dataset
         return to_state(self.seed, self._progress.reached, len(data), data.fingerprint)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on after the last batch that was taken, under any batch size or rank count."""
+        """Go on after the last batch that was taken, under any batch size or rank count.
+
+        A state from within epoch `e`, or after a `break`, gives the rest of `e`. One from its last
+        batch, or after its loop, gives all of `e + 1`; the former gives nothing after
+        `set_epoch(e)`. One `next(iter(loader))` after loading loses no batch.
+
+        With another batch size, rank count or `window`, the epoch goes on with the samples not yet
+        seen, under new draws. With a sampler, that holds for a new rank count only if it deals out
+        one order in turn, as `DistributedSampler` does; fewer than `world_size` samples may then
+        come twice.
+
+        A state from another data set is refused. Adding, renaming or relabelling a file makes it
+        another, and so does copying remote shards to a local disk, which changes their order.
+        Moving the folder does not, nor does a listed file that can no longer be read.
+        """
         self._seed.given, cursor = from_state(state, len(self.dataset), self.dataset.fingerprint)
         self._progress = Progress.resumed(cursor)
         self._sampler_epoch.take()
@@ -376,8 +473,19 @@ class BaseLoader[DatasetType: BaseDataset, BatchType](NotADataLoader, ABC):
     def stats(self, reset: bool = False) -> dict[str, Any]:
         """How long the training loop has waited for data, in seconds, and on which stage.
 
+        | Key | Meaning, since the last reset |
+        |---|---|
+        | `batches`, `samples` | taken by the loop |
+        | `wait_seconds` | the loop's wait for batches, with the first one's start-up |
+        | `wait_share` | that time as a share of the loop's |
+        | `work_by_stage` | the workers' seconds in each stage |
+        | `wait_by_stage` | `wait_seconds`, divided as each awaited batch's own work was |
+        | `cache_bytes` | what the cache holds now |
+        | `cached_images` | the samples that this loader has put or found there |
+
         The stages are "read", "decode" (with cropping and resizing), "augment", and "device"
-        (a worker waiting for the GPU). `wait_share` is the waiting part of the loop's time.
+        (a worker waiting for the GPU). The times are the host's, so for a loop that runs ahead of
+        its GPU `wait_share` is an upper bound on the time lost.
         """
         store = self._workers.store if self._workers else None
         report = self._run.stats.report() | {"cache_bytes": store.bytes_used if store else 0}
@@ -387,7 +495,12 @@ class BaseLoader[DatasetType: BaseDataset, BatchType](NotADataLoader, ABC):
         return report
 
     def close(self) -> None:
-        """Stop the threads and free the buffers and the cache. A later epoch starts them anew."""
+        """Stop the threads and free the buffers and the cache. A later epoch starts them anew.
+
+        Leaving a `with` block or dropping the loader does the same. DALI keeps its memory pools.
+        After a `break`, an exception or Ctrl-C, only the batches under way are finished. A loader
+        can be pickled, without its threads and cache, and may live beside `DataLoader` workers.
+        """
         workers, self._workers = self._workers, None
         if workers:
             workers.close()

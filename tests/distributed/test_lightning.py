@@ -52,6 +52,21 @@ def test_fit_resumes_with_a_sampler_and_max_steps(tmp_path, step):
     assert fit(tmp_path, build(), tmp_path / f"step={step}.ckpt", **options).seen == expected[step:]
 
 
+@pytest.mark.parametrize("saving", [{"every_n_train_steps": 2}, {"every_n_epochs": 1}])
+def test_an_unseeded_fit_that_estimates_its_steps_resumes_exactly(tmp_path, saving):
+    class Scheduled(Recorder):
+        def configure_optimizers(self):
+            assert self.trainer.estimated_stepping_batches == 9
+            return super().configure_optimizers()
+
+    unbroken = fit(tmp_path, array_loader(14, seed=None), saving=saving, validate=False).seen
+    for step in (2, 4, 6) if "every_n_train_steps" in saving else (3, 6):
+        model, checkpoint = Scheduled(tmp_path), tmp_path / f"step={step}.ckpt"
+        trainer = trainer_for(tmp_path, limit_val_batches=0)
+        trainer.fit(model, array_loader(14, seed=None), ckpt_path=checkpoint)
+        assert model.seen == unbroken[step:], step
+
+
 def test_loaders_that_are_rebuilt_each_epoch_do_not_replay_epoch_0(tmp_path):
     class Reloading(Recorder):
         def train_dataloader(self):
