@@ -20,7 +20,7 @@ class BadImageError(OSError, ValueError):
     refused before any memory is taken. Running out of memory or of file descriptors raises its own
     error, and never makes a file bad. `on_error="skip"` logs each bad file once to the `dali_mix`
     logger, and still raises if the data is mostly bad. Cut files load if your program sets
-    Pillow's `LOAD_TRUNCATED_IMAGES`.
+    Pillow's setting for truncated images.
 
     A JPEG that libjpeg gives up on is bad on every device, even if the crop ends above the damage.
     To find those, a loader searches each JPEG's scan data for stray markers once, and has Pillow

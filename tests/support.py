@@ -11,6 +11,7 @@ from dali_mix.render.backends.host import HostBackend, entry_point
 
 RAW = {"mean": 0, "std": 1 / 255}
 """Output in grey levels."""
+# scripts/gpu-check runs with whatever Pillow a GPU image has.
 OLD_PILLOW = tuple(map(int, PIL.__version__.split(".")[:2])) < (13, 1)
 """Whether Pillow truncates the blends and the AutoContrast that our ops, like 13.1's, round."""
 

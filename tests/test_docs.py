@@ -18,6 +18,8 @@ from tests.support import photograph
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+NO_TASK = {"accuracy", "api", "architecture", "benchmarks", "gallery", "performance"}
+TASK_PAGES = [page for page in PAGES if page.stem not in NO_TASK]
 CLASSES = 10
 FENCE = re.compile(
     r"^(?P<skip> *<!-- not run -->\s*\n)?(?P<indent> *)```(?P<language>\w*)\n"
@@ -85,7 +87,7 @@ def write_class_masks(root, rng):
 
 
 @pytest.fixture
-def readers_folder(tmp_path, rng, monkeypatch):
+def readers_folder(tmp_path, rng, monkeypatch, device):
     """The working folder that the manual takes its reader to have."""
     for split, count in {"train": 300, "val": 20}.items():
         for number in range(count):
@@ -94,7 +96,7 @@ def readers_folder(tmp_path, rng, monkeypatch):
     write_coco(tmp_path / "coco", rng)
     write_class_masks(tmp_path / "ade", rng)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)  # `model` is on the CPU
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: device.type == "cuda")
 
 
 def page_name(page):
@@ -109,19 +111,18 @@ def page_name(page):
 )
 def test_code_runs(page):
     torch.manual_seed(0)
-    model = torch.nn.Sequential(
-        torch.nn.Conv2d(3, 4, 1, stride=8),
-        torch.nn.AdaptiveAvgPool2d(1),
-        torch.nn.Flatten(),
-        torch.nn.Linear(4, CLASSES),
-    )
-    names = {"__name__": "__main__", "dm": dm, "torch": torch, "F": torch.nn.functional}
-    names["model"] = model
+    names = {"__name__": "__main__"}
     try:
         for code in python_blocks(page.read_text(encoding="utf-8")):
             exec(compile(code, page, "exec"), names)
     finally:
         names.clear()  # frees the page's loaders and their threads
+
+
+@pytest.mark.parametrize("page", TASK_PAGES, ids=page_name)
+def test_a_task_page_starts_with_a_program_that_runs(page):
+    opening = page.read_text(encoding="utf-8").partition("\n## ")[0]
+    assert any(python_blocks(opening))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=page_name)
