@@ -14,6 +14,7 @@ import re
 import shutil
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
@@ -25,15 +26,17 @@ from dali_mix.core import checks
 from dali_mix.core.files import cache_folder
 from dali_mix.core.private_files import file_lock, open_private, private_folder
 from dali_mix.data.retries import stop_event
+from dali_mix.data.shard_recycling import recycle, sync_folder
 
 Reserve = Callable[[int], None]
 """Makes room for a file of this many bytes in all."""
 Write = Callable[[BinaryIO, Reserve], None]
+_File = tuple[os.stat_result, str]
 _OWN_FILE = re.compile(r"[0-9a-f]{32}(\.\d+\.partial)?")
 _DEFAULT_MAX_BYTES = 100 * 10**9
 _POLL_SECONDS, _HEARTBEAT_SECONDS, _SUSPENDED_SECONDS = 0.02, 1.0, 10.0
-_SPARE_SHARE = 32
-"""One part in so many is freed beyond the need, so that the next downloads find room."""
+_LISTED_SHARE = 8
+"""One part in so many of the folder is listed for later evictions, which spares a look at all."""
 _SOON_SECONDS, _MAX_REFILLS = 60, 100
 _log = logging.getLogger("dali_mix")
 ADVICE = "download_folder= moves it, max_download_bytes= sets its limit"
@@ -68,9 +71,9 @@ def _is_suspended(status: os.stat_result) -> bool:
     return time.time() - status.st_mtime > _SUSPENDED_SECONDS
 
 
-def _is_at(file: BinaryIO, path: Path) -> bool:
+def _is_at(descriptor: int, path: Path | str) -> bool:
     with suppress(FileNotFoundError):
-        return os.path.samestat(os.fstat(file.fileno()), path.stat())
+        return os.path.samestat(os.fstat(descriptor), os.stat(path))
     return False
 
 
@@ -82,6 +85,8 @@ class ShardFolder:
         )
         self._filled: dict[str, float] = {}
         self._refills = 0
+        self._oldest: deque[_File] = deque()
+        """The next to be evicted, unless they have been used since."""
         if max_bytes is not None:
             self.max_bytes = checks.integer("max_download_bytes", max_bytes, 1)
 
@@ -149,15 +154,21 @@ class ShardFolder:
         """Downloads under way go on, and jobs download again what they still need."""
         self._make()
         with self._ledger() as ledger:
-            os.pwrite(ledger.fileno(), b"%020d" % self._evict(0), 0)
+            for _, name in self._files():
+                if "." not in name:
+                    self.discard(name)
+            os.pwrite(ledger.fileno(), b"%020d" % self._count(self.max_bytes), 0)
 
     def discard(self, name: str) -> None:
         (self.path / name).unlink(missing_ok=True)
 
     def _open_whole(self, name: str) -> int | None:
         try:
-            descriptor = os.open(self._checked_path + name, os.O_RDONLY | os.O_NOFOLLOW)
+            descriptor = os.open(path := self._checked_path + name, os.O_RDONLY | os.O_NOFOLLOW)
         except FileNotFoundError:
+            return None
+        if not _is_at(descriptor, path):  # it may have been recycled while it was being opened
+            os.close(descriptor)
             return None
         os.utime(descriptor)
         return descriptor
@@ -171,7 +182,7 @@ class ShardFolder:
                 try:
                     lock.enter_context(file_lock(file.fileno(), _SUSPENDED_SECONDS, stop_event()))
                 except TimeoutError:
-                    if _is_at(file, path):
+                    if _is_at(file.fileno(), path):
                         path.unlink(missing_ok=True)  # with a new one, the files are counted again
                     continue
                 yield file
@@ -189,7 +200,7 @@ class ShardFolder:
                     # A suspended writer keeps its partial file, and the next number takes over.
                     number += _is_suspended(os.fstat(file.fileno()))
                     continue
-                if _is_at(file, partial):
+                if _is_at(file.fileno(), partial):
                     return self._write(file, partial, self.path / name, write)
         return None
 
@@ -198,8 +209,9 @@ class ShardFolder:
             if whole.exists():
                 return None
             with _heartbeat(locked), open(locked.fileno(), "wb", closefd=False) as file:
-                file.truncate(0)  # of what a killed process left
-                write(file, lambda size: self._reserve(file, size))
+                if os.fstat(file.fileno()).st_size:
+                    file.truncate(0)  # of what a killed process left
+                write(file, lambda size: self._reserve(file, partial, size))
                 file.truncate()
                 os.fdatasync(file.fileno())
             with self._ledger():  # or a count of the files might miss this one
@@ -207,53 +219,84 @@ class ShardFolder:
                 partial.replace(whole)
             return descriptor
         finally:
-            if _is_at(locked, partial):
+            if _is_at(locked.fileno(), partial):
                 partial.unlink()
 
-    def _reserve(self, file: BinaryIO, size: int) -> None:
+    def _reserve(self, file: BinaryIO, partial: Path, size: int) -> None:
         """A partial file has its full length from the start, so the files' lengths tell the use."""
         if size > self.max_bytes:
             raise OSError(errno.ENOSPC, f"{size:,} bytes exceed its limit of {self.max_bytes:,}")
         held = os.fstat(file.fileno()).st_size
         while size > held:
-            # The stored sum is never too low, and spares most downloads a look at every file.
             with self._ledger() as ledger:
-                room, text = self.max_bytes - (size - held), ledger.read()
-                used = int(text) if text.isdigit() and int(text) <= room else self._evict(room)
+                room = self.max_bytes - (size - held)
+                used, evicted = self._pick_evictions(ledger.read(), room)
                 # Files that are growing must not wait for each other.
-                if used <= room or held:
-                    os.pwrite(ledger.fileno(), b"%020d" % (used + size - held), 0)
+                has_room, recycled = used <= room or held, False
+                for status, name in evicted:
+                    fits = has_room and not held and size <= 2 * status.st_size
+                    if fits and not recycled and recycle(self.path / name, partial, file.fileno()):
+                        recycled = True
+                    else:
+                        self.discard(name)
+                os.pwrite(ledger.fileno(), b"%020d" % (used + (size - held) * bool(has_room)), 0)
+                if has_room:
                     file.truncate(size)
-                    return
+            if recycled:
+                sync_folder(self.path)
+            if has_room:
+                return
             if stop_event().wait(_POLL_SECONDS):
                 raise CancelledError
 
-    def _files(self) -> list[tuple[os.stat_result, str]]:
+    def _files(self) -> list[_File]:
         found = []
         for name in filter(_OWN_FILE.fullmatch, os.listdir(self.path)):
             with suppress(FileNotFoundError):
                 found.append((os.lstat(self._checked_path + name), name))
         return found
 
-    def _evict(self, room: int) -> int:
-        """Deletes files until at most `room` bytes are used, if it can. Gives the bytes used."""
-        files = sorted(self._files(), key=lambda each: ("." not in each[1], each[0].st_mtime_ns))
-        used = sum(status.st_size for status, _ in files)
-        spare = self.max_bytes // _SPARE_SHARE if used > room else 0
+    def _count(self, room: int) -> int:
+        """The bytes used, from a look at every file. It lists the oldest, for `room` and more."""
+        files = sorted(self._files(), key=lambda each: each[0].st_mtime_ns)
+        used = left = sum(
+            status.st_size
+            for status, name in files
+            if "." not in name or not self._is_abandoned(self.path / name, status)
+        )
+        self._oldest = deque()
         for status, name in files:
-            if "." in name:
-                if self._is_abandoned(self.path / name, status):
-                    used -= status.st_size
-            elif used > room - spare:
-                self.discard(name)
-                used -= status.st_size
+            if "." not in name and left > room - self.max_bytes // _LISTED_SHARE:
+                self._oldest.append((status, name))
+                left -= status.st_size
         return used
+
+    def _pick_evictions(self, stored_sum: bytes, room: int) -> tuple[int, list[_File]]:
+        """The bytes used without the files picked: at most `room`, if that can be reached.
+
+        The stored sum is never too low, and spares most downloads a look at every file.
+        """
+        if stored_sum.isdigit():
+            used, picked = self._take_oldest(int(stored_sum), room)
+            if used <= room:
+                return used, picked
+        return self._take_oldest(self._count(room), room)
+
+    def _take_oldest(self, used: int, room: int) -> tuple[int, list[_File]]:
+        picked = []
+        while used > room and self._oldest:
+            status, name = self._oldest.popleft()
+            with suppress(FileNotFoundError):
+                if os.lstat(self._checked_path + name).st_mtime_ns == status.st_mtime_ns:
+                    picked.append((status, name))
+                    used -= status.st_size
+        return used, picked
 
     def _is_abandoned(self, partial: Path, status: os.stat_result) -> bool:
         """A dead writer's file is deleted. A suspended one's stays, and does not count."""
         try:
             with open_private(partial, create=False) as file, file_lock(file.fileno(), 0):
-                if found := _is_at(file, partial):
+                if found := _is_at(file.fileno(), partial):
                     partial.unlink()
                 return found
         except FileNotFoundError:

@@ -12,7 +12,7 @@ from contextlib import nullcontext
 import numpy as np
 import pytest
 
-from dali_mix.data import shard_folder
+from dali_mix.data import shard_folder, shard_recycling
 from dali_mix.data.parallel import Reading
 from dali_mix.data.shard_folder import ShardFolder, file_name
 
@@ -51,6 +51,30 @@ def test_the_least_recently_used_make_room_and_a_users_files_stay(tmp_path):
         read(folder, "d", writing(b"d" * 26))
 
 
+def test_a_download_writes_over_an_evicted_file_that_nobody_has_open(tmp_path):
+    folder = ShardFolder(tmp_path, 25)
+    read(folder, "a", writing(b"a" * 20))
+    if not shard_recycling._is_local(tmp_path.stat().st_dev):
+        pytest.skip("files are recycled only on ext4 and XFS")
+    os.link(folder.path / file_name("a"), link := tmp_path / "the same inode")
+    assert read(folder, "b", writing(b"b" * 15)) == b"b" * 15 == link.read_bytes()
+    assert read(folder, "a", writing(b"a" * 20)) == b"a" * 20 == link.read_bytes()
+    assert sizes(folder) == [20]
+
+
+def test_a_file_that_is_recycled_while_it_is_being_opened_is_not_read(tmp_path, monkeypatch):
+    folder, plain_open = ShardFolder(tmp_path, 15), os.open
+    read(folder, "a", writing(b"a" * 10))
+
+    def late_open(*_):
+        monkeypatch.undo()
+        read(folder, "b", writing(b"b" * 10))
+        return plain_open(folder.path / file_name("b"), os.O_RDONLY)
+
+    monkeypatch.setattr(os, "open", late_open)
+    assert read(folder, "a", writing(b"a" * 10)) == b"a" * 10
+
+
 def test_of_all_who_ask_at_once_one_writes(tmp_path):
     calls, start = [], threading.Barrier(8)
 
@@ -65,7 +89,6 @@ def test_of_all_who_ask_at_once_one_writes(tmp_path):
 
 def test_jobs_that_push_each_other_out_get_the_right_bytes_within_the_limit(tmp_path):
     def job(seed):
-        # Three files and the spare share, or an eviction would take two and leave 2 or 3 by chance.
         folder = ShardFolder(tmp_path, 310)
         for key in np.random.default_rng(seed).integers(1, 9, 25).tolist():
             assert read(folder, key, writing(bytes([key]) * 100)) == bytes([key]) * 100
