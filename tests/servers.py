@@ -28,7 +28,7 @@ class Request(NamedTuple):
     headers: dict
 
 
-class _Handler(BaseHTTPRequestHandler):
+class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
@@ -81,7 +81,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.close_connection = cut or not self.server.lengths
-        if self.command == "GET":
+        if self.command != "HEAD":
             body = body[: len(body) // 2] if cut else body
             with self.server.lock:
                 self.server.bytes_sent += len(body)
@@ -98,8 +98,8 @@ class HttpServer(ThreadingHTTPServer):
     token = None
     """If set, a request without it in its query or headers gets 403."""
 
-    def __init__(self, root):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, root, handler=Handler):
+        super().__init__(("127.0.0.1", 0), handler)
         self.root, self.url = Path(root), f"http://127.0.0.1:{self.server_port}"
         self.requests, self.bytes_sent, self.most_in_flight = [], 0, 0
         self.fault_headers = {}

@@ -185,7 +185,13 @@ class Remote:
 
         def request() -> bytes:
             try:
-                content = filesystem.cat_file(url, start=start or None, end=end)
+                options = {}
+                if (
+                    urls.scheme_of(url) == "hf"
+                ):  # no 5 MB read ahead, and no size from an old listing
+                    size = (expect or _fresh_info(filesystem, url)).size
+                    options = {"cache_type": "none", "size": size}
+                content = filesystem.cat_file(url, start=start or None, end=end, **options)
                 if expect and len(content) != min(end or expect.size, expect.size) - start:
                     raise BadResponse("the response was cut short")
             except Exception:
@@ -214,7 +220,7 @@ class Remote:
         """For file names. One bucket's name may be another bucket at another endpoint."""
         options = self._options_for(url)
         options = options | options.get("client_kwargs", {})
-        return [urls.stable_key(url), str(options.get("endpoint_url"))]
+        return [urls.stable_key(url), str(options.get("endpoint_url", options.get("endpoint")))]
 
     def write(self, url: str, content: bytes) -> None:
         if urls.is_http(url):
@@ -289,8 +295,11 @@ class Remote:
 
 
 def _fresh_info(filesystem: Any, url: str) -> ObjectInfo:
-    filesystem.invalidate_cache(url)
-    details = filesystem.info(url)
+    if urls.scheme_of(url) == "hf":  # or it would list the whole folder again for each file
+        details = filesystem.info(url, refresh=True, expand_info=True)
+    else:
+        filesystem.invalidate_cache(url)
+        details = filesystem.info(url)
     if details["type"] == "directory":
         raise FileNotFoundError
     return _info_from(details)

@@ -53,6 +53,8 @@ def _causes(error: BaseException | None) -> list[BaseException]:
 def _status_of(error: BaseException) -> int | None:
     if isinstance(error, BadResponse):
         return error.status
+    if type(error) is OSError and str(error).startswith("Forbidden"):  # gcsfs keeps no status
+        return 403
     return next(filter(None, map(http_status, _causes(error))), None)
 
 

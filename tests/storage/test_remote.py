@@ -8,6 +8,7 @@ import socket
 import threading
 import traceback
 from concurrent.futures import CancelledError
+from contextlib import ExitStack
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,11 @@ from dali_mix.data import remote as remote_module
 from dali_mix.data import retries, urls
 from dali_mix.data.parallel import Reading
 from dali_mix.data.remote import Remote
-from dali_mix.errors import ObjectChangedError
+from dali_mix.errors import ObjectChangedError, RefusedError
+from tests.data.shard_sets import cache, write_parquet, write_tars  # noqa: F401
+from tests.servers import HttpServer
+from tests.storage.cloud_servers import GcsHandler, HubHandler
+from tests.support import assert_same_batches, small_loader
 
 CONTENT = np.random.default_rng(0).bytes(300_000)
 SECRET = "".join(["s3cr", "3t"])  # tracebacks quote source lines
@@ -28,6 +33,8 @@ class Store(NamedTuple):
     remote: Remote
     url: str
     put: object
+    server: HttpServer | None = None
+    options: dict | None = None
 
 
 def put_on(server, name, content=CONTENT):
@@ -42,8 +49,40 @@ def streamed(remote, url, info):
     return b"".join(parts)
 
 
-@pytest.fixture(params=["http", "no ranges", "no lengths", "s3"])
+@pytest.fixture
+def cloud(tmp_path_factory, quick_retries, monkeypatch):
+    """Starts the server for a scheme. Neither client may ask any other address."""
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setenv("GCSFS_NO_TELEMETRY", "1")  # which would look for a metadata server
+
+    def start(scheme):
+        handler = GcsHandler if scheme == "gs" else HubHandler
+        server = servers.enter_context(HttpServer(tmp_path_factory.mktemp(scheme), handler))
+        if scheme == "gs":
+            pytest.importorskip("gcsfs")
+            url, options = "gs://bucket", {"endpoint_url": server.url, "token": "anon"}
+        else:
+            constants = pytest.importorskip("huggingface_hub.constants")
+            monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
+            monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+            for timeout in ("HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"):
+                monkeypatch.setattr(constants, timeout, 60)  # whatever the environment says
+            url, options = "hf://datasets/owner/name", {"endpoint": server.url, "token": False}
+
+        def put(name, content):
+            put_on(server, name, content)
+            return f"{url}/{name}"
+
+        return Store(Remote(options), url, put, server, options)
+
+    with ExitStack() as servers:
+        yield start
+
+
+@pytest.fixture(params=["http", "no ranges", "no lengths", "s3", "gs", "hf"])
 def store(request):
+    if request.param in ("gs", "hf"):
+        return request.getfixturevalue("cloud")(request.param)
     if request.param == "s3":
         bucket = request.getfixturevalue("s3_bucket")
         return Store(Remote(bucket.options), bucket.url, bucket.put)
@@ -94,6 +133,45 @@ def test_listings_and_globs(store):
     assert contents("none/*") == []
     store.put("d/t-4.tar", b"new")
     assert contents("d/t-[4]*") == ["new"]
+
+
+@pytest.mark.parametrize("scheme", ["gs", "hf"])
+@pytest.mark.parametrize("kind", [dm.TarShards, dm.ParquetShards])
+def test_shards_in_a_cloud_give_the_local_files_batches(cloud, scheme, kind):
+    store = cloud(scheme)
+    (folder := store.server.root / "data").mkdir()
+    if kind is dm.TarShards:
+        write_tars(folder, 3)
+    else:
+        for n in range(3):
+            write_parquet(folder / f"train-{n}.parquet", range(5 * n, 5 * n + 5))
+    sets = kind(f"{store.url}/data/train-*", storage_options=store.options), kind(folder)
+    assert_same_batches(*(small_loader(data, 15, train=False) for data in sets))
+
+
+@pytest.mark.parametrize("scheme", ["gs", "hf"])
+def test_a_cloud_sends_each_byte_once_and_a_refusal_is_not_repeated(cloud, scheme, monkeypatch):
+    monkeypatch.setattr(remote_module, "_PART_BYTES", 110_000)
+    store = cloud(scheme)
+    for name in "abc":
+        store.put(name, b"")
+    for content in (CONTENT[:10], CONTENT):
+        info = store.remote.info(url := store.put("a", content))
+        store.server.bytes_sent = 0
+        assert streamed(store.remote, url, info) == content == store.remote.read(url)
+    assert store.server.bytes_sent < 2.05 * len(CONTENT)
+    store.server.fail(403)
+    with pytest.raises(RefusedError, match=r"HTTP 403.*credentials"):
+        store.remote.read(url)
+
+
+def test_the_hub_lists_no_folder_for_a_files_version(cloud):
+    store = cloud("hf")
+    assert store.remote.info(store.put("d/a", CONTENT)).version
+    assert not any("/tree/" in request.path for request in store.server.requests)
+    store.server.fail(503)
+    with pytest.raises(dm.StorageError, match=r"503.*4 attempts"):
+        store.remote.info(f"{store.url}/d/a")
 
 
 @pytest.mark.parametrize("ranges", [True, False])
