@@ -63,18 +63,18 @@ def _serve(pipe: Connection, contender: Contender, setup: Setup) -> None:
         pipe.send(f"{type(error).__name__}: {error}")
 
 
-def _members(group: int) -> list[list[str]]:
+def _members(group: int) -> dict[int, list[str]]:
     """The fields of /proc/PID/stat, from the state on, of each living process in the group."""
-    found = []
+    found = {}
     for path in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):  # the process has ended since
-            if os.getpgid(int(path.name)) == group:
-                found.append((path / "stat").read_text().rpartition(")")[2].split())
-    return [fields for fields in found if fields[0] not in "ZX"]
+            if os.getpgid(pid := int(path.name)) == group:
+                found[pid] = (path / "stat").read_text().rpartition(")")[2].split()
+    return {pid: fields for pid, fields in found.items() if fields[0] not in "ZX"}
 
 
 def _cpu_seconds(group: int) -> float:
-    ticks = sum(int(field) for fields in _members(group) for field in fields[11:15])
+    ticks = sum(int(field) for fields in _members(group).values() for field in fields[11:15])
     return ticks / os.sysconf("SC_CLK_TCK")
 
 
@@ -126,7 +126,7 @@ class ContenderProcess:
 
     def close(self) -> None:
         if not self._closed:
-            self._closed = True
+            self._closed, pids = True, list(_members(self._group))
             self._signal(signal.SIGKILL)
             self._process.join()
             # Until the last worker has gone, the GPU memory is not given back.
@@ -134,3 +134,6 @@ class ContenderProcess:
                 time.sleep(0.01)
             self._pipe.close()
             self._scratch.cleanup()
+            for pid in pids:  # LitData's workers cannot remove their shared memory when killed
+                for path in Path("/dev/shm").glob(f"ldshm_{pid}_*"):
+                    path.unlink(missing_ok=True)

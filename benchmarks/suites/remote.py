@@ -81,7 +81,8 @@ def cases(base: Setup) -> Iterator[Case]:
             )
         ),
     ]
-    yield Case(_REMOTE, base, contenders, streaming.shard_files)
+    # With seven turns, the median is from the time when the download folders are full.
+    yield Case(_REMOTE, base, contenders, streaming.shard_files, turns=7)
     one_rank = [Contender(OURS, "ours", _one_rank, package="aiohttp")]
     yield Case(_LARGE, replace(base, images=10_000), one_rank, _thumbnails, turns=1)
 
