@@ -6,7 +6,7 @@ import numpy as np
 
 
 class Prefetcher(Protocol):
-    """One loader's. It is called on the training thread, so it must neither wait nor raise."""
+    """One loader's. It may be called on the training thread, so it must not wait or raise."""
 
     @property
     def samples_ahead(self) -> int:

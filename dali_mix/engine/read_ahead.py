@@ -1,7 +1,7 @@
 """Looks past the steps that the workers have, and starts their reads if the storage is slow.
 
-What it reads for the next epoch is a guess. It is used only for steps with the same indices, so
-the batches are those of a loader that reads nothing ahead.
+What it reads for the next epoch is a guess. That is used only for steps with the same indices, and
+only if the files are unchanged, so the batches are those of a loader that reads nothing ahead.
 """
 
 import threading
@@ -15,6 +15,8 @@ import numpy as np
 
 from dali_mix.core.thread_pool import ThreadPool
 from dali_mix.data.changes import Changes
+from dali_mix.data.parallel import Reading
+from dali_mix.data.versions import Version
 from dali_mix.decode import fetching
 from dali_mix.decode.fetching import Fetcher, Read
 from dali_mix.order.steps import Step
@@ -22,6 +24,34 @@ from dali_mix.order.steps import Step
 _MAX_STEPS_AHEAD = 256
 Following = Callable[[], Iterator[Step]]
 """Gives the steps that the next epoch is likely to have."""
+
+
+class _EarlyRead(Read):
+    """Begun before its epoch. Only files whose versions can be compared later are read so early.
+
+    A user's `__getitem__` never is, since it may depend on anything that changes between epochs.
+    """
+
+    _versions: list[Version | None] | None = None
+
+    def _current_versions(self) -> list[Version | None]:
+        data, indices = self._fetcher.data, self.indices
+        masks = data.mask_versions(indices) if data.has_class_masks else ()
+        return [*data.versions(indices), *masks]
+
+    def run(self) -> None:
+        if not self.guessed:  # or else its epoch has begun meanwhile
+            with suppress(Exception), self:  # its batch will raise it
+                self._versions = self._current_versions()
+            if not (self._versions and all(self._versions)):
+                self.stop.set()
+        super().run()
+
+    def _wait(self) -> None:
+        super()._wait()
+        versions, self._versions = self._versions, None
+        if self._samples and versions and versions != self._current_versions():
+            self._samples = None
 
 
 @dataclass
@@ -45,13 +75,15 @@ class ReadAhead:
         self.changes = Changes(fetcher.data.changeable_parts)
         self.has_read = False
         self._pool = ThreadPool(_MAX_STEPS_AHEAD)
-        self.pools = [self._pool, fetcher.readers.pool]
+        self._announcer, self._announcements = ThreadPool(1), threading.Event()
+        """Once the event is set, the announcements that wait are dropped."""
+        self.pools = [self._pool, self._announcer, fetcher.readers.pool]
         self._unfinished: set[Read] = set()
         self._stops: set[threading.Event] = set()
         self._steps, self._bytes_per_sample, self._patience = 0, 0.0, 0
 
-    def start(self, indices: np.ndarray, fields: Sequence[str]) -> Read | None:
-        read = Read(self.fetcher, indices, fields)
+    def start(self, indices: np.ndarray, fields: Sequence[str], early: bool) -> Read | None:
+        read = (_EarlyRead if early else Read)(self.fetcher, indices, fields)
 
         def run() -> None:
             read.run()
@@ -65,6 +97,30 @@ class ReadAhead:
             return read
         self._unfinished.discard(read)
         return None
+
+    def announce(self, indices: np.ndarray) -> None:
+        """Tells the prefetcher of those samples that the cache lacks."""
+        prefetcher, store, stop = self.prefetcher, self.fetcher.store, self._announcements
+        if not (prefetcher and prefetcher.samples_ahead and len(indices)):
+            return
+
+        def announce_uncached() -> None:
+            with suppress(Exception), Reading(None, stop):  # the batch will raise it
+                if store and not stop.is_set():
+                    wanted = indices[~store.probably_holds(indices)]
+                    if len(wanted) and not stop.is_set():
+                        prefetcher.announce(wanted)
+
+        if store:  # which may ask a server for versions
+            self._announcer.submit(announce_uncached)
+        else:
+            prefetcher.announce(indices)
+
+    def _cancel_announcements(self) -> None:
+        if self.prefetcher:
+            stop, self._announcements = self._announcements, threading.Event()
+            stop.set()
+            self.prefetcher.cancel()
 
     def steps_to_read(self, samples: int) -> int:
         """How many steps of this size to read beyond the workers' own."""
@@ -101,8 +157,8 @@ class ReadAhead:
             read.done.wait()
 
     def drop(self, coming: deque[_Coming]) -> None:
-        if coming and self.prefetcher:
-            self.prefetcher.cancel()
+        if coming:
+            self._cancel_announcements()
         while coming:
             coming.pop().cancel()
 
@@ -111,8 +167,7 @@ class ReadAhead:
         for stop in [*self._stops, *(read.stop for read in list(self._unfinished))]:
             stop.set()
         self.guessed.clear()
-        if self.prefetcher:
-            self.prefetcher.cancel()
+        self._cancel_announcements()
         for pool in self.pools:
             pool.stop()
 
@@ -156,18 +211,22 @@ class EpochReads:
         if not shared.has_read:
             shared.changes.any()  # from here to the first batch, only reads change it
         changed = bool(relies and shared.changes.any())
-        shared.guesses_reads = not changed  # it will probably change again
+        # It will probably change again. And a URL's version costs a request, as its image does.
+        data = fetcher.data
+        shared.guesses_reads = not (changed or data.has_urls or data.wraps_user_data)
         if changed:
             fetcher.forget()
         while guessed and (step := self._draw()):
             if not np.array_equal(step.indices, guessed[0].step.indices):
                 shared.drop(guessed)
                 for coming in self._coming:
-                    self._announce(coming.step)
+                    shared.announce(coming.step.indices)
                 self._add(self._coming, step)
                 break
             read = guessed.popleft().read
-            if read and (changed or read.failed or read.fields != self._fields):
+            if read and (
+                changed or read.stop.is_set() or read.failed or read.fields != self._fields
+            ):
                 read.cancel()
                 read = None
             elif read:
@@ -201,17 +260,11 @@ class EpochReads:
         self._following = None
         return None
 
-    def _announce(self, step: Step) -> None:
-        if prefetcher := self._shared.prefetcher:
-            store, indices = self._shared.fetcher.store, step.indices
-            if len(wanted := indices[~store.probably_holds(indices)] if store else indices):
-                prefetcher.announce(wanted)
-
     def _add(self, queue: deque[_Coming], step: Step) -> None:
         queue.append(_Coming(step))
         self._samples += len(step.indices)
         self._step_size = max(self._step_size, len(step.indices))
-        self._announce(step)
+        self._shared.announce(step.indices)
 
     def _look_further(self) -> bool:
         if step := self._draw():
@@ -232,12 +285,11 @@ class EpochReads:
         count = for_workers + shared.steps_to_read(self._step_size)
         while len(self._coming) + len(self._guessed) < count and self._look_further():
             pass
-        guessed = (
-            self._guessed if shared.guesses_reads and shared.fetcher.readers.surely_slow else ()
-        )
+        guessed = self._guessed if shared.guesses_reads else ()
         for place, coming in zip(range(count), chain(self._coming, guessed), strict=False):
             if not coming.read and len(coming.step.indices):
-                coming.read = shared.start(coming.step.indices, self._fields)
+                early = place >= len(self._coming)
+                coming.read = shared.start(coming.step.indices, self._fields, early)
                 if coming.read and place < for_workers:
                     coming.read.hand_over()
 

@@ -145,23 +145,60 @@ def test_slow_files_are_read_side_by_side(tmp_path, photo_folder, slow_drive, ki
     assert slow_drive.most > 16
 
 
+@pytest.fixture
+def always_slow(monkeypatch):
+    """Whatever the clock says."""
+    monkeypatch.setattr(parallel.Readers, "slow", True)
+
+
+@pytest.mark.usefixtures("always_slow")
 @pytest.mark.parametrize("sampled", [False, True])
-def test_reading_goes_on_into_the_next_epoch_and_nothing_is_read_twice(photo_folder, sampled):
-    rows = Rows(photo_folder)
-    sampler = DistributedSampler(rows, 1, 0) if sampled else None
-    with loader_of(rows, sampler=sampler) as loader:
+def test_reading_goes_on_into_the_next_epoch_and_nothing_is_read_twice(
+    tmp_path, photo_folder, slow_drive, sampled
+):
+    data, slow_drive.seconds = write_set("folder", tmp_path, photo_folder), 0
+    sampler = DistributedSampler(data, 1, 0) if sampled else None
+    with small_loader(data, 4, sampler=sampler) as loader:
+        assert loader.state_dict()  # whose fingerprint reads a few files
+        slow_drive.reads = []
         list(loader)
         settle(loader)
-        early = {index for index, count in Counter(rows.gauge.reads).items() if count == 2}
+        early = {path for path, count in Counter(slow_drive.reads).items() if count == 2}
         assert not sampled or sampler.epoch == 0
         second = labels_in(loader)
         settle(loader)
-        assert early >= set(second[:16])
-        assert set(Counter(rows.gauge.reads).values()) <= {2, 3}
-        third = labels_in(loader)
+    assert early >= {data.paths[label] for label in second[:8]}
+    assert sorted(second) == list(range(len(data)))
+    assert set(Counter(slow_drive.reads).values()) <= {2, 3}
+
+
+@pytest.mark.usefixtures("always_slow")
+def test_a_file_that_changes_between_epochs_is_read_again(tmp_path, photo_folder):
+    first, other = sorted(photo_folder.glob("*/*"))[:2]
+    (path := tmp_path / "a.jpg").write_bytes(first.read_bytes())
+    data = dm.ImageList([path] * 8)
+    with small_loader(data, train=False) as loader:
+        list(loader)
         settle(loader)
-        assert set(Counter(rows.gauge.reads).values()) <= {3, 4}
-    assert sorted(second) == sorted(third) == list(range(96))
+        path.write_bytes(other.read_bytes())
+        (twin := small_loader(data, train=False)).set_epoch(1)
+        assert_same_batches(loader, twin)
+
+
+@pytest.mark.usefixtures("always_slow")
+@pytest.mark.parametrize("kind", [Rows, Batched])
+def test_a_users_data_set_is_not_called_before_its_epoch(photo_folder, kind):
+    outside = {"label": 0}
+
+    class Global(kind):
+        def row(self, index):
+            return self.files[0], outside["label"], ""
+
+    with loader_of(Global(photo_folder, 32, 0)) as loader:
+        for label in range(3):
+            outside["label"] = label
+            assert labels_in(loader) == [label] * 32
+            settle(loader)
 
 
 @pytest.mark.parametrize("cache", [None, "ram"])
