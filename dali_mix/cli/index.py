@@ -9,10 +9,18 @@ from dali_mix.data.tar_remote import RemoteTarShards
 from dali_mix.data.urls import public_name
 from dali_mix.errors import printable
 
+_ABOUT = (
+    "It writes dali_mix_index.json beside the shards. A run for another split adds to that file; "
+    "run it again when a shard changes. Cloud clients take their credentials from the environment. "
+    'The file has "kind": "dali_mix.index", "version": 1 and "sets", each with its shards\' counts '
+    "of samples and bytes, the options that they were read with, and an example of each class. "
+    "A pattern that takes only some of a set's shards gets all of that set's classes."
+)
 _OPTIONS = ("image", "label", "dotted_keys", "download_folder", "max_download_bytes")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = _ABOUT
     add = parser.add_argument
     add("shards", nargs="+", metavar="SHARDS", help="a folder, files or a pattern; URLs too")
     add("--parquet", action="store_true", help="Parquet files, where their names do not say so")
@@ -24,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action=argparse.BooleanOptionalAction,
         help="whether a shard's keys run to the last dot of a name",
     )
-    add("--output", metavar="FILE", help="write here, and not beside the shards")
+    add("--output", metavar="FILE", help="write here, and not beside the shards, as HTTP needs")
     add("--download-folder", metavar="FOLDER", help="where shards are kept meanwhile")
     add("--max-download-bytes", type=int, metavar="N", help="that folder's limit")
     parser.set_defaults(reword=with_flags)

@@ -111,6 +111,9 @@ class ImageList(FileDataset):
     shape, and a missing, NaN or infinite number are errors that name the sample. Write a missing
     text as `""`. Fields in files are parsed and checked only when a loader asks for them.
 
+    A list may mix URLs and local paths. Names below a URL need their extensions, and the `path`
+    field gives a URL without its query. A saved state fits the same list on any server, or on disk.
+
     Args:
         paths: URLs, or paths that are absolute or relative to `root`, which may be a URL too. If
             the first is no file as it stands, local paths are completed as in `from_csv`.

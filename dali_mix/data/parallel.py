@@ -26,7 +26,7 @@ MIN_IN_FLIGHT, MAX_IN_FLIGHT = 16, 512
 _FIRST_READS_PER_SECOND = 3000
 _MAX_DEBT, _MAX_DEBT_OF_ONE_READ, _TRIAL_CREDIT = 0.014, 0.005, 0.002
 _TRIAL_SECONDS, _LATENCIES_BETWEEN_TRIALS = 0.5, 100
-_SURE_STREAK, _TIMED_DECODES, _SECONDS_BETWEEN_CHECKS = 12, 4, 2.0
+_TIMED_DECODES, _SECONDS_BETWEEN_CHECKS = 4, 2.0
 _CONTROL_BYTES, _CONTROL_FACTOR = 1 << 17, 1.25
 _SCAN_CHUNK, _QUIET_SECONDS = 1024, 3
 
@@ -40,8 +40,6 @@ class Latency:
     def __init__(self) -> None:
         self.slow, self.seconds = False, 0.0
         self.measured_at = -float("inf")
-        self.streak = 0
-        """How many reads in a row have waited."""
         self._debt = 0.0
 
     @property
@@ -57,7 +55,6 @@ class Latency:
         owed = max(self._debt - reads * SLOW_SECONDS, 0)
         debt = max(owed + min(waited, _MAX_DEBT_OF_ONE_READ), 0)
         self._debt, self.measured_at = min(debt, _MAX_DEBT), time.perf_counter()
-        self.streak = self.streak + 1 if reads == 1 and waited > 0 else 0
         if debt >= _MAX_DEBT:
             self.slow, self.seconds = True, waited
         elif not debt:
@@ -67,7 +64,6 @@ class Latency:
     def add_parallel(self, durations: Sequence[float]) -> None:
         """These include the threads' waits for each other, so they can only show speed."""
         quick = sum(seconds < SLOW_SECONDS for seconds in durations)
-        self.streak = 0 if quick else self.streak + len(durations)
         if 2 * quick > len(durations) and sum(durations) < len(durations) * SLOW_SECONDS:
             self.add(len(durations), 0)
 
@@ -100,12 +96,6 @@ class Readers:
     @property
     def slow(self) -> bool:
         return any(latency.slow for latency in list(self.latencies.values()))
-
-    @property
-    def surely_slow(self) -> bool:
-        """A busy machine can make any read look slow for a while, but not every one."""
-        latencies = list(self.latencies.values())
-        return any(latency.slow and latency.streak >= _SURE_STREAK for latency in latencies)
 
     def allow(self, in_flight: float) -> None:
         if in_flight > self.pool.size:
@@ -295,8 +285,12 @@ def scan[Item, Result](
     what: str,
     total: int | None = None,
     most_at_once: int = _SCAN_CHUNK,
+    remote: bool = False,
 ) -> Iterator[Result]:
-    """As `read_each`, for long lists: it holds few results, and shows progress on a terminal."""
+    """As `read_each`, for long lists: it holds few results, and shows progress on a terminal.
+
+    `remote` reads are known to wait, and may be whole downloads: `MIN_IN_FLIGHT` run at once.
+    """
     if (outer := _current.get()) and not outer.readers:  # this is one of many reads already
         yield from map(read, items)
         return
@@ -305,8 +299,11 @@ def scan[Item, Result](
         with tqdm(None, what, total, leave=False, delay=_QUIET_SECONDS, disable=None) as bar:
             while chunk := list(islice(left, count)):
                 start = time.perf_counter()
-                with Reading(readers, retries.stop_event()):
-                    results = read_each(read, chunk, what)
+                if remote:
+                    results = _Batch(read, chunk, retries.stop_event()).results(readers.pool)
+                else:
+                    with Reading(readers, retries.stop_event()):
+                        results = read_each(read, chunk, what)
                 if time.perf_counter() - start < 1 or count < readers.pool.size:
                     count = min(2 * count, most_at_once)
                 bar.update(len(chunk))

@@ -12,13 +12,13 @@ from dali_mix.data.encoding import encode_labels
 from dali_mix.data.fields import FieldTypes, Where, field_sources
 from dali_mix.data.hugging_face import encode_class_labels
 from dali_mix.data.paths import FilePath
-from dali_mix.data.remote import Remote, StorageOptions
+from dali_mix.data.remote import StorageOptions
 from dali_mix.data.rows import RowLayout, Wanted, as_list
 from dali_mix.data.shard_counts import LabelSurvey, ShardCounts, Survey, examples_of
-from dali_mix.data.shard_files import ShardFiles
-from dali_mix.data.shard_folder import Reserve, ShardFolder, file_name
-from dali_mix.data.shard_patterns import find_shards
-from dali_mix.data.shard_stream import Contents, StreamedShards
+from dali_mix.data.shard_files import DownloadOptions, ShardFiles
+from dali_mix.data.shard_folder import Reserve, file_name
+from dali_mix.data.shard_stream import StreamedShards
+from dali_mix.data.shard_tables import Contents
 from dali_mix.data.urls import public_name
 
 _UNPACKED_VERSION = 1
@@ -28,8 +28,15 @@ _MAX_BYTES_SHUFFLED_WHOLE = 4 * 10**9
 class ParquetShards(StreamedShards):
     """Parquet files in Hugging Face's layout, on the disk or at URLs. It needs pyarrow.
 
-    Counts and classes come from the files' footers. A shard is unpacked into the download folder
-    when its turn comes.
+    Images are a column of bytes, or of Hugging Face's `{bytes, path}`. A path alone is an error,
+    and a null is a bad sample. The classes are a `ClassLabel`'s names, which all files must share,
+    or else are found in the labels. The `path` field is the file's path, a slash, and the image's
+    own path or "row N".
+
+    Counts come from the files' footers, and so do the classes of a `ClassLabel` or of integers.
+    Parquet cannot give one row cheaply, so each file is unpacked into the download folder when its
+    turn comes, a local one too. Local files of up to 4 GB in all are shuffled globally, unless
+    `window` or `max_download_bytes` is given. Other sets follow the rules of `TarShards` at URLs.
 
     Args:
         shards: a folder, a file, a pattern such as "train-*.parquet", or a list of those.
@@ -61,14 +68,13 @@ class ParquetShards(StreamedShards):
     ) -> None:
         parquet_files.arrow()
         wanted = Wanted(image, label, labeled, values, field_sources(fields, field_types))
-        remote, folder = Remote(storage_options), ShardFolder(download_folder, max_download_bytes)
-        paths, notes = find_shards(shards, ".parquet", remote)
-        self._files = files = ShardFiles(paths, remote, folder)
+        downloads = DownloadOptions(storage_options, window, download_folder, max_download_bytes)
+        self._files = files = ShardFiles(shards, ".parquet", downloads)
         layout = self._find_columns(wanted)
         self._image, self._label = str(layout.image), layout.label
         self._image_source = self._image
         used: list[Any] = [*as_list(self._label), *as_list(values), *wanted.fields.values()]
-        self._others, self.notes = list(dict.fromkeys(used)), [*layout.notes, *notes]
+        self._others, self.notes = list(dict.fromkeys(used)), layout.notes
         if self._image in self._others:
             raise ValueError(f"expected values and fields other than the images, {self._image!r}")
         if self._label is None and values is None:

@@ -6,21 +6,21 @@ a survey of each shard, which is kept.
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Annotated, Any
 
 import msgspec
-from tqdm import tqdm
 
 from dali_mix.core.files import cache_folder, write_atomically
+from dali_mix.data.parallel import scan
 from dali_mix.data.shard_files import ShardFiles
 from dali_mix.data.shard_folder import file_name
 from dali_mix.data.shard_patterns import INDEX_FILE
 
 _KIND, _VERSION = "dali_mix.index", 1
-_SURVEYS_AT_ONCE, _QUIET_SECONDS, _MAX_NOTES = 16, 3, 10
+_MAX_NOTES = 10
 Count = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 
 
@@ -109,18 +109,6 @@ _PUBLISHED = {
 }
 
 
-def in_parallel[Item, Result](
-    work: Callable[[Item], Result], items: Sequence[Item]
-) -> Iterator[Result]:
-    """In order, and with few results in memory at a time."""
-    pool, chunk = ThreadPoolExecutor(_SURVEYS_AT_ONCE, "dali_mix"), 64 * _SURVEYS_AT_ONCE
-    try:
-        for start in range(0, len(items), chunk):
-            yield from pool.map(work, items[start : start + chunk])
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
 def _without_mark(content: bytes) -> bytes:
     return content.removeprefix(b"\xef\xbb\xbf")
 
@@ -164,7 +152,8 @@ class ShardCounts:
 
     def read_indexes(self, needs_labels: bool) -> None:
         folders = list(self._folders.values())
-        found = in_parallel(lambda shards: _indexed_sets(self._files, shards[0]), folders)
+        firsts = [shards[0] for shards in folders]
+        found = scan(partial(_indexed_sets, self._files), firsts, "Reading indexes", remote=True)
         for shards, sets in zip(folders, found, strict=True):
             by_name = {self._files.name(shard): shard for shard in shards}
             for each in sets:
@@ -183,7 +172,8 @@ class ShardCounts:
     def read_published(self) -> None:
         folders = [s for s in self._folders.values() if not self.counts.keys() >= set(s)]
         places = [(shards, name) for shards in folders for name in _PUBLISHED]
-        found = in_parallel(lambda place: self._files.read_beside(place[0][0], place[1]), places)
+        beside = self._files.read_beside
+        found = scan(lambda at: beside(at[0][0], at[1]), places, "Reading counts", remote=True)
         for (shards, origin), content in zip(places, found, strict=True):
             with suppress(msgspec.DecodeError):  # another file of this common name
                 counts = _PUBLISHED[origin](_without_mark(content or b""))
@@ -193,10 +183,10 @@ class ShardCounts:
 
     def survey_the_rest(self, survey: Callable[[int], Survey]) -> None:
         shards = [shard for shard in range(len(self._files)) if shard not in self.counts]
-        surveys = in_parallel(lambda shard: self._kept(shard, survey), shards)
-        shown = tqdm(surveys, "Counting", len(shards), False, delay=_QUIET_SECONDS, disable=None)
+        kept = partial(self._kept, survey=survey)
+        surveys = scan(kept, shards, "Counting", len(shards), remote=True)
         pruned = 0
-        for shard, found in zip(shards, shown, strict=True):
+        for shard, found in zip(shards, surveys, strict=True):
             self.counts[shard] = found.count
             self.labels.add(found.labels, self._files.shown(shard))
             if len(self.notes) < _MAX_NOTES:

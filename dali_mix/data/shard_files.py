@@ -2,18 +2,29 @@
 
 import os
 import time
-from collections.abc import Sequence
-from typing import BinaryIO
+from collections.abc import Iterable
+from typing import BinaryIO, NamedTuple
 from urllib.parse import unquote
 
 from dali_mix.core.files import write_atomically
 from dali_mix.data import urls
-from dali_mix.data.remote import ObjectInfo, Remote
+from dali_mix.data.paths import FilePath
+from dali_mix.data.remote import ObjectInfo, Remote, StorageOptions
 from dali_mix.data.shard_folder import Reserve, ShardFolder, file_name
-from dali_mix.data.tar_index import stamp_of
+from dali_mix.data.shard_patterns import find_shards
+from dali_mix.data.versions import stamp_of
 from dali_mix.errors import ObjectChangedError, RefusedError, printable
 
 _HEAD_BYTES = 1 << 14
+
+
+class DownloadOptions(NamedTuple):
+    """The arguments of `TarShards` and `ParquetShards` that concern downloads."""
+
+    storage_options: StorageOptions | None
+    window: int | None
+    folder: FilePath | None
+    max_bytes: int | None
 
 
 def _local_info(status: os.stat_result) -> ObjectInfo:
@@ -23,10 +34,14 @@ def _local_info(status: os.stat_result) -> ObjectInfo:
 class ShardFiles:
     """Shards are given by their numbers."""
 
-    def __init__(self, paths: Sequence[str], remote: Remote, folder: ShardFolder) -> None:
+    def __init__(
+        self, shards: FilePath | Iterable[FilePath], suffix: str, options: DownloadOptions
+    ) -> None:
+        self._remote = Remote(options.storage_options)
+        self.folder = ShardFolder(options.folder, options.max_bytes)
+        paths, self.notes = find_shards(shards, suffix, self._remote)
         self._paths = [path if urls.is_url(path) else os.path.abspath(path) for path in paths]
         self._public = list(map(urls.public_name, self._paths))
-        self._remote, self.folder = remote, folder
         self._infos: dict[int, ObjectInfo] = {}
         self._keys: dict[int, str] = {}
         self._made_ns = time.time_ns()

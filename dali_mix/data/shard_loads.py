@@ -11,6 +11,13 @@ Load = Callable[[int], object]
 _THREADS, _POLL_SECONDS = 16, 0.25
 
 
+def _finished(future: Future[None]) -> Future[None]:
+    while not wait([future], _POLL_SECONDS).done:
+        if stop_event().is_set():  # a loader that closes does not wait for the download
+            raise CancelledError
+    return future
+
+
 class ShardLoads:
     """Its threads end when idle, and a download under way does not hold up the program's exit."""
 
@@ -22,20 +29,23 @@ class ShardLoads:
 
     def now(self, shards: Iterable[int], load: Load) -> None:
         """Raises what a load raises. A shard that is being loaded already is not loaded twice."""
+        futures, joined = self._ask(shards, load)
+        for shard, future in futures.items():
+            # An earlier load may have failed for a cause that had passed before this call.
+            if _finished(future).exception() and shard in joined:
+                future = _finished(self._ask([shard], load)[0][shard])
+            future.result()
+
+    def _ask(self, shards: Iterable[int], load: Load) -> tuple[dict[int, Future[None]], set[int]]:
+        """Each shard's load, and the shards whose loads had been asked for before."""
         with self._lock:
-            futures = []
+            joined = self._futures.keys() & (shards := list(shards))
             for shard in shards:
                 if shard not in self._futures:
                     self._futures[shard] = Future()
                     self._urgent.append((shard, load))
-                futures.append(self._futures[shard])
             self._start_threads()
-        stop = stop_event()
-        for future in futures:
-            while not wait([future], _POLL_SECONDS).done:
-                if stop.is_set():  # a loader that closes does not wait for the download
-                    raise CancelledError
-            future.result()
+            return {shard: self._futures[shard] for shard in shards}, joined
 
     def plan(self, shards: Iterable[int], load: Load) -> None:
         """In place of the last plan. A failure is left for the batch that needs the shard."""

@@ -23,6 +23,7 @@ from dali_mix.data.parallel import scan
 from dali_mix.data.paths import FilePath, Paths
 from dali_mix.data.remote import StorageOptions
 from dali_mix.data.rows import Wanted, as_list, gather_values
+from dali_mix.data.shard_files import DownloadOptions
 from dali_mix.data.shard_patterns import find_shards, has_urls
 from dali_mix.data.tar_columns import check_sources, encode_tar_labels, parse_entries, tar_notes
 from dali_mix.data.tar_index import IndexOptions, ShardIndex, index_of
@@ -36,8 +37,44 @@ _INDEXED_AT_ONCE = 16
 class TarShards(BaseDataset):
     """Uncompressed tar files in WebDataset's layout, such as 0001.jpg beside 0001.cls.
 
-    The first use scans each local shard, and keeps its index in `~/.cache/dali_mix`. Shards at URLs
-    are downloaded when their turn comes, and only they use the last four arguments.
+    A sample's files share their name up to the first dot. A label that is not JSON is read like a
+    list file's cell, but a whole number below the class count is a class number. With `fields=`
+    and no label in any sample, the data is unlabelled. The `path` field is the shard's path, a
+    slash and the image's name. A folder or a `*` that covers several splits is an error; join
+    splits with a list or "{train,val}-*.tar". A shard that is cut short is refused.
+
+    **Local shards** are scanned on first use, and their indexes kept in `~/.cache/dali_mix/tar` or
+    below `$DALI_MIX_CACHE`. A shard that has been written to is scanned again, even if it has its
+    old size and date. If it changes during a run, its samples count as bad; a new owner, mode or
+    hard link is no change.
+
+    **Shards at URLs** use the last four arguments. Memory and start-up follow the number of shards.
+
+    - Counts come from `dali-mix index`; or from `_info.json`, `info.json` or `sizes.json` if you
+      pass `classes=`, `values=` or `labeled=False`; or else from a scan, which is kept in
+      `~/.cache/dali_mix/surveys` for each shard's version. A stated count, size or set of classes
+      is checked when its shard is opened. `data.write_index()` does what `dali-mix index` does.
+    - The first shard settles a field's type and the values' shape. `data.labels` and a split by
+      class read every shard. With a cache, all labels and fields stay in memory.
+    - Each of N machines fetches 1/N of the data, and at most two shards more. Evaluation keeps the
+      data set's order. A `sampler`, timm's scheduled sizes and a join with local data set their
+      own order, and shards are downloaded 4,096 samples ahead of it.
+    - Shards are kept in `shards-UID` below `download_folder`, which only its user can read and
+      which may be deleted at any time. A limit below one window is an error. If a job is killed,
+      or suspended for 10 s, another takes over its downloads.
+    - A new data set gets a replaced shard's new version. One in use keeps its copy, or raises
+      `StorageError` if it must download again. Without an `ETag` or `Last-Modified`, only copies
+      newer than the data set are used, and no scan is kept.
+
+    **Requests** follow these rules, for `ParquetShards` and `ImageList` too.
+
+    - 408, 429, 5xx, a lost connection and 30 s of silence get 9 attempts. Pauses double from
+      0.25 s, or follow `Retry-After` up to 60 s. gcsfs and huggingface_hub add their own retries
+      and timeouts. On HTTP a cut response goes on where it stopped, and `Range` is optional.
+    - On HTTP, wildcards need the server's index pages, and a proxy from the environment needs
+      `storage_options={"client_kwargs": {"trust_env": True}}`.
+    - Downloads and cached images outlast a new S3, GCS, Azure or CloudFront signature. A pickled
+      data set holds its URLs and `storage_options`, and cloud clients log headers at `DEBUG`.
 
     Args:
         shards: a folder, a file, a pattern such as "train-*.tar" or "train-{000..146}.tar", or
@@ -52,7 +89,7 @@ class TarShards(BaseDataset):
         field_types: as for `ImageList`. A file other than json, npy and cls is text by default.
         dotted_keys: whether a sample's key runs to the last dot of its files' names, and not to
             the first. Needed only where names such as 10.5.jpg leave that in doubt.
-        storage_options: for fsspec, such as credentials or an endpoint.
+        storage_options: for fsspec's client, or for each scheme: {"s3": {...}, "https": {...}}.
         window: the most shards that a machine mixes at a time, 16 by default.
         download_folder: where a machine's ranks keep shards, by default in `~/.cache/dali_mix`.
         max_download_bytes: that folder's limit: by default 100 GB, or half of the free space.
@@ -77,15 +114,28 @@ class TarShards(BaseDataset):
     ) -> None:
         if values is not None:
             check_regression(label, classes, labeled)
-        self._sources = field_sources(fields, field_types)
-        wanted = Wanted(image, label, labeled, values, self._sources)
+        wanted = Wanted(image, label, labeled, values, field_sources(fields, field_types))
         check_sources(wanted)
+        self._options = IndexOptions(image, label, labeled and values is None, dotted_keys)
+        downloads = DownloadOptions(storage_options, window, download_folder, max_download_bytes)
+        self._open(shards, wanted, classes, field_types, downloads)
+
+    def _open(
+        self,
+        shards: FilePath | Iterable[FilePath],
+        wanted: Wanted,
+        classes: Classes | None,
+        field_types: FieldTypes | None,
+        downloads: DownloadOptions,
+    ) -> None:
+        self._sources: Mapping[str, Any] = wanted.fields
+        values = wanted.values
         self._types = {name: stated_type(name, kind) for name, kind in (field_types or {}).items()}
         self.fields: dict[str, FieldColumn] = {}
         found, notes = find_shards(shards, ".tar", None)
         self.shards = list(map(os.path.realpath, found))
-        sources, labeled = tuple(as_list(values)), labeled and values is None
-        self._options = IndexOptions(image, label, labeled, dotted_keys, sources)
+        sources: tuple[Any, ...] = tuple(as_list(values))
+        self._options = self._options._replace(sources=sources)
 
         self._names, self._offsets, self._lengths = Paths(""), array("q"), array("q")
         self._seen: list[Shard] = []

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO, NamedTuple
 from dali_mix.core.files import cache_folder, write_atomically
 from dali_mix.data.tar_headers import list_members
 from dali_mix.data.tar_samples import SampleReader, check_no_hidden_samples, group_members
+from dali_mix.data.versions import stamp_of
 from dali_mix.errors import NoLabelsError
 
 VERSION = 2  # version 1 may lack samples whose keys hold dots, so it is made anew
@@ -40,11 +41,6 @@ class ShardIndex(NamedTuple):
     """Files that are in no sample."""
     no_label: str
     """The complaint about the first sample that has no label where one is usually found."""
-
-
-def stamp_of(status: os.stat_result) -> list[int]:
-    """Changes whenever the shard is written to or replaced, even with its old date put back."""
-    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
 
 def index_of(shard: str, options: IndexOptions) -> ShardIndex:

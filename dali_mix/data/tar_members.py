@@ -11,8 +11,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from dali_mix.data.ranges import read_ranges
-from dali_mix.data.tar_index import ShardIndex, stamp_of
-from dali_mix.data.versions import file_stamp
+from dali_mix.data.tar_index import ShardIndex
+from dali_mix.data.versions import file_stamp, stamp_of
 from dali_mix.errors import reason_for
 
 _OPEN_AT_ONCE, _READS_IN_FLIGHT = 64, 8

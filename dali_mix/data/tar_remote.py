@@ -1,53 +1,39 @@
 """`TarShards` at URLs."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from dali_mix.data.classes import Classes
-from dali_mix.data.fields import FieldTypes, Where, field_sources
+from dali_mix.data.fields import FieldTypes, Where
 from dali_mix.data.paths import FilePath
-from dali_mix.data.remote import Remote, StorageOptions
 from dali_mix.data.rows import Wanted
 from dali_mix.data.shard_counts import LabelSurvey, ShardCounts, Survey, examples_of
-from dali_mix.data.shard_files import ShardFiles
-from dali_mix.data.shard_folder import Reserve, ShardFolder, file_name
-from dali_mix.data.shard_patterns import find_shards
-from dali_mix.data.shard_stream import Contents, StreamedShards
+from dali_mix.data.shard_files import DownloadOptions, ShardFiles
+from dali_mix.data.shard_folder import Reserve, file_name
+from dali_mix.data.shard_stream import StreamedShards
+from dali_mix.data.shard_tables import Contents
 from dali_mix.data.tar import TarShards
-from dali_mix.data.tar_columns import check_sources, encode_tar_labels, parse_entries, tar_notes
-from dali_mix.data.tar_index import VERSION, IndexOptions, ShardIndex, scan
+from dali_mix.data.tar_columns import encode_tar_labels, parse_entries, tar_notes
+from dali_mix.data.tar_index import VERSION, ShardIndex, scan
 
 
 class RemoteTarShards(StreamedShards, TarShards):
     """What `TarShards` gives where a shard is a URL."""
 
-    def __init__(
+    def _open(
         self,
         shards: FilePath | Iterable[FilePath],
-        classes: Classes | None = None,
-        *,
-        image: str | None = None,
-        label: str | None = None,
-        labeled: bool = True,
-        values: str | Sequence[str] | None = None,
-        fields: Sequence[str] | Mapping[str, str] | None = None,
-        field_types: FieldTypes | None = None,
-        dotted_keys: bool | None = None,
-        storage_options: StorageOptions | None = None,
-        window: int | None = None,
-        download_folder: FilePath | None = None,
-        max_download_bytes: int | None = None,
+        wanted: Wanted,
+        classes: Classes | None,
+        field_types: FieldTypes | None,
+        downloads: DownloadOptions,
     ) -> None:
-        wanted = Wanted(image, label, labeled, values, field_sources(fields, field_types))
-        check_sources(wanted)
-        self._options = IndexOptions(image, label, labeled and values is None, dotted_keys)
-        self._image_source = image, bool(dotted_keys)
-        remote, folder = Remote(storage_options), ShardFolder(download_folder, max_download_bytes)
-        paths, self.notes = find_shards(shards, ".tar", remote)
-        self._start(ShardFiles(paths, remote, folder), wanted, classes, field_types, window)
+        self._image_source = wanted.image, bool(self._options.dotted_keys)
+        files = ShardFiles(shards, ".tar", downloads)
+        self._start(files, wanted, classes, field_types, downloads.window)
 
     def _counter(self) -> ShardCounts:
         _, label, labeled, dotted_keys, _ = self._options

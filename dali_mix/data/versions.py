@@ -19,12 +19,17 @@ class Version(NamedTuple):
     """Changes whenever the image does."""
 
 
+def stamp_of(status: os.stat_result) -> list[int]:
+    """Changes whenever a file is written to or replaced, even with its old date put back."""
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+
 def file_stamp(status: os.stat_result) -> str | None:
-    """None where a file system's clock is so coarse that another write might not show."""
+    """`stamp_of` for a `Version`. None where the clock is too coarse to show another write."""
     changed = status.st_ctime_ns
     if not changed % _SECOND_NS and time.time_ns() - changed < _COARSEST_TICK_NS:
         return None
-    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {changed}"
+    return "{} {} {} {}".format(status.st_ino, *stamp_of(status))
 
 
 def file_version(path: str) -> Version | None:

@@ -2,6 +2,7 @@ import json
 import os
 import pickle
 import shutil
+import threading
 import time
 
 import numpy as np
@@ -10,6 +11,8 @@ import torch
 
 import dali_mix as dm
 from dali_mix.cli import main
+from dali_mix.data.shard_loads import ShardLoads
+from dali_mix.data.shard_stream import StreamedShards
 from dali_mix.errors import ObjectChangedError, StorageError
 from tests.data.shard_sets import (
     cache,  # noqa: F401
@@ -107,8 +110,8 @@ def test_a_survey_is_kept_until_its_shard_changes(url, http_server, tmp_path):
 def test_with_an_index_training_starts_on_one_window(indexed, http_server):
     data = dm.TarShards(indexed, window=2)
     assert (len(data), len(data.classes), len(http_server.requests)) == (40, 8, 1)
-    assert len(seen([next(iter(small_loader(data, 1)))])) == 1
-    assert len(downloads(http_server)) < 8
+    assert len(seen([next(iter(small_loader(data, 1, decoder=dm.Decoder(prefetch=1))))])) == 1
+    assert 1 <= len(downloads(http_server)) <= 3  # two steps plan the window and one shard more
 
 
 @pytest.mark.parametrize("name", ["_info.json", "sizes.json"])
@@ -227,6 +230,39 @@ def test_faults_are_retried_and_an_outage_is_not_skipped(indexed, http_server, t
     (http_server.root / "train-03.tar").unlink()
     with pytest.raises(FileNotFoundError, match=r"train-03\.tar"):
         list(small_loader(dm.TarShards(indexed), 20, on_error="skip"))
+
+
+def test_a_batch_does_not_inherit_the_failure_of_an_earlier_download(monkeypatch):
+    loads, begun, joined, loaded = ShardLoads(), threading.Event(), threading.Event(), []
+
+    def failing(shard):
+        begun.set()
+        joined.wait()
+        raise StorageError("an outage")
+
+    loads.plan([3], failing)
+    begun.wait()
+    start_threads = loads._start_threads
+    monkeypatch.setattr(loads, "_start_threads", lambda: (joined.set(), start_threads()))
+    loads.now([3], loaded.append)
+    assert loaded == [3]
+    with pytest.raises(StorageError):
+        loads.now([3], failing)
+
+
+@pytest.mark.parametrize("sampler", [None, range(40)])
+def test_a_cache_asks_for_no_version_on_the_training_thread(indexed, monkeypatch, sampler):
+    data, threads, versions = dm.TarShards(indexed), set(), StreamedShards.versions
+
+    def noted(*arguments):
+        threads.add(threading.current_thread())
+        return versions(*arguments)
+
+    monkeypatch.setattr(StreamedShards, "versions", noted)
+    with small_loader(data, 5, cache="disk", sampler=sampler) as loader:
+        assert sorted(seen(loader)) == list(range(40))
+    assert threads
+    assert threading.current_thread() not in threads
 
 
 def test_a_bad_image_is_named_or_replaced(url, http_server):
