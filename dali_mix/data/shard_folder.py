@@ -1,6 +1,6 @@
 """The bounded folder in which a machine's ranks and jobs share the shards that they download.
 
-A file gets its name only once it is whole and on the disk, and never changes afterwards. The least
+A file gets its name only once it is whole, and never changes while it has that name. The least
 recently used make room for new ones; whoever has one open can still read it. A writer locks its
 partial file and keeps its modification time fresh, so nobody waits for a dead or suspended job.
 """
@@ -26,7 +26,7 @@ from dali_mix.core import checks
 from dali_mix.core.files import cache_folder
 from dali_mix.core.private_files import file_lock, open_private, private_folder
 from dali_mix.data.retries import stop_event
-from dali_mix.data.shard_recycling import recycle, sync_folder
+from dali_mix.data.shard_recycling import earlier_marks, is_marked, recycle, sync_folder
 
 Reserve = Callable[[int], None]
 """Makes room for a file of this many bytes in all."""
@@ -103,7 +103,15 @@ class ShardFolder:
 
     @cached_property
     def _checked_path(self) -> str:
+        """To read from, once it is known that a power cut has left no damage."""
         self._make()
+        if earlier_marks(self.path):
+            with self._ledger():
+                if marks := earlier_marks(self.path):
+                    self._discard_all()
+                    sync_folder(self.path)
+                for mark in marks:
+                    mark.unlink(missing_ok=True)
         return os.path.join(self.path, "")
 
     def open(self, name: str, write: Write) -> int:
@@ -154,10 +162,13 @@ class ShardFolder:
         """Downloads under way go on, and jobs download again what they still need."""
         self._make()
         with self._ledger() as ledger:
-            for _, name in self._files():
-                if "." not in name:
-                    self.discard(name)
+            self._discard_all()
             os.pwrite(ledger.fileno(), b"%020d" % self._count(self.max_bytes), 0)
+
+    def _discard_all(self) -> None:
+        for _, name in self._files():
+            if "." not in name:
+                self.discard(name)
 
     def discard(self, name: str) -> None:
         (self.path / name).unlink(missing_ok=True)
@@ -213,7 +224,8 @@ class ShardFolder:
                     file.truncate(0)  # of what a killed process left
                 write(file, lambda size: self._reserve(file, partial, size))
                 file.truncate()
-                os.fdatasync(file.fileno())
+                if not is_marked(self.path):
+                    os.fdatasync(file.fileno())
             with self._ledger():  # or a count of the files might miss this one
                 descriptor = os.open(partial, os.O_RDONLY)
                 partial.replace(whole)
@@ -242,8 +254,6 @@ class ShardFolder:
                 os.pwrite(ledger.fileno(), b"%020d" % (used + (size - held) * bool(has_room)), 0)
                 if has_room:
                     file.truncate(size)
-            if recycled:
-                sync_folder(self.path)
             if has_room:
                 return
             if stop_event().wait(_POLL_SECONDS):
@@ -253,7 +263,7 @@ class ShardFolder:
         found = []
         for name in filter(_OWN_FILE.fullmatch, os.listdir(self.path)):
             with suppress(FileNotFoundError):
-                found.append((os.lstat(self._checked_path + name), name))
+                found.append((os.lstat(f"{self.path}/{name}"), name))
         return found
 
     def _count(self, room: int) -> int:
@@ -287,7 +297,7 @@ class ShardFolder:
         while used > room and self._oldest:
             status, name = self._oldest.popleft()
             with suppress(FileNotFoundError):
-                if os.lstat(self._checked_path + name).st_mtime_ns == status.st_mtime_ns:
+                if os.lstat(self.path / name).st_mtime_ns == status.st_mtime_ns:
                     picked.append((status, name))
                     used -= status.st_size
         return used, picked

@@ -1,6 +1,8 @@
 """Lets a download write over an evicted file, which keeps its disk blocks and its cached pages.
 
-Freeing those and allocating new ones takes more CPU time than copying the bytes.
+Freeing those and allocating new ones takes more CPU time than copying the bytes. Such a file
+is not synced either, since in a full folder it may well be replaced before it is needed on disk.
+The folder is marked instead, and none of its files is trusted after a reboot.
 """
 
 import ctypes
@@ -15,6 +17,7 @@ from dali_mix.core.private_files import open_private
 
 _LOCAL_FILE_SYSTEMS = ("ext4", "xfs")
 """A lease cannot tell of readers on other machines."""
+_MARK = "unsynced-"
 _libc = ctypes.CDLL(None)
 
 
@@ -34,11 +37,26 @@ def _is_cached(descriptor: int) -> bool:
     return bool(resident.value & 1)
 
 
+@cache
+def _own_mark() -> str:
+    return _MARK + Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+def is_marked(folder: Path) -> bool:
+    """Whether a reboot will empty the folder, so that nothing in it needs to be synced."""
+    return _is_local(folder.stat().st_dev) and (folder / _own_mark()).exists()
+
+
+def earlier_marks(folder: Path) -> list[Path]:
+    """With any of these, a power cut may have left a file with another's bytes."""
+    return [path for path in folder.glob(f"{_MARK}*") if path.name != _own_mark()]
+
+
 def recycle(old: Path, partial: Path, descriptor: int) -> bool:
     """Puts `old` in the place of the locked file `partial`, and behind its `descriptor`.
 
     False if anyone has `old` open. Whoever is just opening it must check that it still has its
-    name. Sync the folder before writing, or a power cut might bring the old name back.
+    name.
     """
     try:
         if not _is_local(os.fstat(descriptor).st_dev):
@@ -46,6 +64,9 @@ def recycle(old: Path, partial: Path, descriptor: int) -> bool:
         with open_private(old, create=False) as file:
             if not _is_cached(file.fileno()):
                 return False
+            if not is_marked(old.parent):
+                open_private(old.parent / _own_mark()).close()
+                sync_folder(old.parent)
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # the default signal would end us
             fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)  # refused if it is open elsewhere

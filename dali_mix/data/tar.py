@@ -61,7 +61,8 @@ class TarShards(BaseDataset):
       own order, and shards are downloaded 4,096 samples ahead of it.
     - Shards are kept in `shards-UID` below `download_folder`, which only its user can read and
       which may be deleted at any time. A limit below one window is an error. If a job is killed,
-      or suspended for 10 s, another takes over its downloads.
+      or suspended for 10 s, another takes over its downloads. A reboot may empty a folder that has
+      been full.
     - A new data set gets a replaced shard's new version. One in use keeps its copy, or raises
       `StorageError` if it must download again. Without an `ETag` or `Last-Modified`, only copies
       newer than the data set are used, and no scan is kept.

@@ -19,12 +19,14 @@ from dali_mix.data.rows import usual_columns
 from dali_mix.errors import NoLabelsError
 
 _MAX_ENTRY_BYTES = 1 << 24
+_USUAL_OTHERS = frozenset({"cls", "json", "txt"})
+"""These spare each sample a look at Pillow's plugins."""
 Members = dict[str, tarfile.TarInfo]
 """One sample's files, by extension."""
 
 
 def _is_image(extension: str) -> bool:
-    return has_image_extension(f".{extension}")
+    return extension not in _USUAL_OTHERS and has_image_extension(f".{extension}")
 
 
 @cache

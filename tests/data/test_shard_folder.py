@@ -33,7 +33,8 @@ def read(folder, key, write):
 
 
 def sizes(folder):
-    return sorted(path.stat().st_size for path in folder.path.iterdir() if path.name != "used")
+    files = (path for path in folder.path.iterdir() if not path.name.startswith(("used", "unsync")))
+    return sorted(path.stat().st_size for path in files)
 
 
 def test_the_least_recently_used_make_room_and_a_users_files_stay(tmp_path):
@@ -60,6 +61,19 @@ def test_a_download_writes_over_an_evicted_file_that_nobody_has_open(tmp_path):
     assert read(folder, "b", writing(b"b" * 15)) == b"b" * 15 == link.read_bytes()
     assert read(folder, "a", writing(b"a" * 20)) == b"a" * 20 == link.read_bytes()
     assert sizes(folder) == [20]
+
+
+@pytest.mark.parametrize("limit", [15, 25])
+def test_a_reboot_empties_only_a_folder_whose_files_were_not_synced(tmp_path, monkeypatch, limit):
+    if not shard_recycling._is_local(tmp_path.stat().st_dev):
+        pytest.skip("files are recycled only on ext4 and XFS")
+    for key in "ab":
+        read(ShardFolder(tmp_path, limit), key, writing(b"before" + b" " * 4))
+    assert read(ShardFolder(tmp_path, limit), "b", writing(b"after")).startswith(b"before")
+    monkeypatch.setattr(shard_recycling, "_own_mark", lambda: "unsynced-after-a-reboot")
+    for content in (b"after", b"later"):
+        found = read(ShardFolder(tmp_path, limit), "b", writing(content))
+        assert found.strip() == (b"after" if limit == 15 else b"before")
 
 
 def test_a_file_that_is_recycled_while_it_is_being_opened_is_not_read(tmp_path, monkeypatch):
