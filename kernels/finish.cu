@@ -230,6 +230,10 @@ INLINE u32 divide(u32 value, u64 inverse) {
   return ((inverse >> 32) * value + (u64(u32(inverse)) * value >> 32)) >> 31;
 }
 
+#ifdef AVX2
+#include "finish_avx2.h"
+#endif
+
 KERNEL finish(const FinishArguments a) {
   const u32 runs_per_row = (a.width + RUN - 1) / RUN;
   const u32 first = u32(blockIdx.x) * a.runs_per_block;
@@ -240,6 +244,13 @@ KERNEL finish(const FinishArguments a) {
     const Place at{int(row) - sample * a.height, x, RAGGED ? min(RUN, a.width - x) : RUN};
 
     const Mix mix = a.mixes ? a.mixes[sample] : Mix{{0, 0, 0, 0}, sample, 1};
+#ifdef AVX2
+    const int rest = min(runs_per_row - x / RUN, first + runs - index);  // of the row's runs
+    if (finish_unmasked(a, sample, mix, {at.y, x, min(rest * RUN, a.width - x)})) {
+      index += rest - 1;
+      continue;
+    }
+#endif
     const bool cut = touches(mix.box, at);
     const bool all_cut = cut && spans(mix.box, x) && spans(mix.box, x + at.length - 1);
     Run run;

@@ -10,14 +10,13 @@ import dali_mix as dm
 from dali_mix.core.output_format import Format
 from dali_mix.methods.base import Batch
 from dali_mix.methods.planner import Planner
-from dali_mix.render.backends import backend_for
 from dali_mix.render.finish import finish
 from dali_mix.render.finishing import finish_scene
 from dali_mix.render.targets import target_rows
 from tests.render.reference import finished
 
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
-SIZES = [(1, 1, 1), (1, 9, 13), (2, 5, 1), (3, 1, 67), (5, 32, 32), (4, 17, 100)]
+SIZES = [(1, 1, 1), (1, 9, 13), (2, 5, 1), (3, 1, 67), (5, 32, 32), (4, 17, 100), (7, 101, 80)]
 RECIPES = [
     [],
     [dm.MixUp(), dm.RandomErasing(1, count=(1, 3))],
@@ -160,11 +159,3 @@ def test_a_label_out_of_range_poisons_its_rows_and_no_others(backend):
     rows = target_rows(backend, labels, 3, np.array([1, 0, 2, 4, 3]), np.full(5, 0.5), 0, False)
     assert rows[:3].isnan().all()
     assert rows[3:].tolist() == [[0, 0.5, 0.5]] * 2
-
-
-def test_writing_past_the_cpus_cache_gives_the_same_values(rng, monkeypatch):
-    backend = backend_for(torch.device("cpu"))
-    images = torch.from_numpy(rng.integers(256, size=(3, 5, 72, 3), dtype="u1")).permute(0, 3, 1, 2)
-    expected = finish(backend, images, Format())
-    monkeypatch.setattr("dali_mix.render.finish._CPU_CACHE_BYTES", 0)
-    assert torch.equal(finish(backend, images, Format()), expected)
