@@ -1,13 +1,19 @@
 """FFCV's crop and flip alone: uint8 batches, neither normalised nor mixed."""
 
+import os
 import tempfile
+from itertools import chain, islice, repeat
 from pathlib import Path
 
+import numpy as np
 import torch
 from torchvision.datasets import ImageFolder
 
 from benchmarks.contenders.common import consume
 from benchmarks.declare import Epoch, Setup
+
+_EPOCHS_IN_A_PASS = 100
+"""FFCV allocates its buffers anew for each pass. In a short one, their page faults would count."""
 
 
 def _check(images: torch.Tensor, labels: torch.Tensor, setup: Setup) -> None:
@@ -27,6 +33,7 @@ def cropping(setup: Setup, quality: int | None) -> Epoch:
     columns = {"image": fields.RGBImageField(**form), "label": fields.IntField()}
     writer = DatasetWriter(file, columns, page_size=1 << 26, num_workers=setup.cores)
     writer.from_indexed_dataset(ImageFolder(setup.folder))
+    os.sync()  # or the kernel would write the file during someone's turn
     images = [
         RandomResizedCropRGBImageDecoder((setup.size, setup.size)),
         transforms.RandomHorizontalFlip(),
@@ -35,6 +42,12 @@ def cropping(setup: Setup, quality: int | None) -> Epoch:
     ]
     pipelines = {"image": images, "label": [IntDecoder(), transforms.ToTensor()]}
     loader = Loader(
-        file, setup.batch_size, setup.cores, order=OrderOption.RANDOM, pipelines=pipelines
+        file,
+        setup.batch_size,
+        setup.cores,
+        order=OrderOption.RANDOM,
+        indices=np.tile(np.arange(setup.images), _EPOCHS_IN_A_PASS),
+        pipelines=pipelines,
     )
-    return consume(loader.__iter__, setup, _check)
+    batches = chain.from_iterable(repeat(loader))
+    return consume(lambda: islice(batches, setup.steps), setup, _check)

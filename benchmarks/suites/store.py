@@ -1,6 +1,7 @@
-"""The disk cache, and the memory of a cache that ranks share. Warm-up epochs fill the caches."""
+"""The disk cache, and the memory of a cache that ranks share."""
 
 import multiprocessing
+import os
 import re
 import tempfile
 import time
@@ -26,7 +27,11 @@ _QUALITY, _RANKS, _EPOCHS, _PATIENCE_SECONDS = 90, 4, 3, 100
 
 
 def _from_disk(setup: Setup, **settings: Any) -> Batches:
-    return ours.from_files(setup, cache=dm.Cache("disk", folder=tempfile.mkdtemp(), **settings))
+    """Filled and on the disk before the warm-up, as FFCV's file is."""
+    batches = ours.from_files(setup, cache=dm.Cache("disk", folder=tempfile.mkdtemp(), **settings))
+    consume(batches, setup)()
+    os.sync()
+    return batches
 
 
 def _first_epoch(setup: Setup, fills: bool) -> Epoch:
@@ -44,7 +49,7 @@ def _first_epoch(setup: Setup, fills: bool) -> Epoch:
 
 def _rank(setup: Setup, barrier: Any, total: Any, **options: Any) -> None:
     loader = ours.file_loader(setup, num_threads=1, **options)
-    for _ in range(_EPOCHS):
+    for _ in range(_EPOCHS if options["cache"] else 1):  # so both decode each image once
         for _ in loader:
             pass
         barrier.wait()
@@ -95,9 +100,8 @@ def cases(base: Setup) -> Iterator[Case]:
     yield Case(_FILLING, base, [filling, plain])
     four = Contender(OURS, "ours", partial(_cache_memory, ranks=_RANKS))
     one = Contender(_ONE_RANK, "reference", partial(_cache_memory, ranks=1))
-    yield Case(
-        _MEMORY, replace(base, device="cpu", batch_size=32, images=2048), [four, one], turns=1
-    )
+    # In batches this large, the decoder's buffers reach their limit with or without a cache.
+    yield Case(_MEMORY, replace(base, device="cpu", size=32, images=2048), [four, one], turns=1)
 
 
 TARGETS = [
