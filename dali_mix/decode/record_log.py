@@ -39,6 +39,7 @@ _DESCRIPTION_BYTES = RECORD.fields["offset"][1]  # type: ignore[index]
 _LOCK_SECONDS = 10.0
 _ALLOCATE, _PUNCH_HOLE = 0, 3  # the latter is FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE
 _MAX_PARTS = os.sysconf("SC_IOV_MAX")
+_PROBED_IMAGES, _BATCHES_AFTER_A_MISS = 8, 64
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_long
@@ -142,7 +143,7 @@ class RecordLog:
         self._reading, self._writing = threading.Lock(), threading.Lock()
         self._runs: list[tuple[np.ndarray, np.ndarray]] = []
         """Sorted names with their records' numbers. Each run is newer and smaller than the last."""
-        self._count, self._patience = 0, _LOCK_SECONDS
+        self._count, self._patience, self._cold_batches = 0, _LOCK_SECONDS, 0
         self.bytes_used = self.end = 0
         """`end` is that of the last image which has a record."""
         self.refresh()
@@ -205,6 +206,21 @@ class RecordLog:
         """Start all of these reads now. Page faults would wait for them one after another."""
         for offset, length in zip(offsets.tolist(), lengths.tolist(), strict=True):
             os.posix_fadvise(self._images, offset, length, os.POSIX_FADV_WILLNEED)
+
+    def read_soon_if_cold(self, offsets: np.ndarray, lengths: np.ndarray) -> None:
+        """`read_soon` costs time even from the page cache, so a few images are probed first."""
+        probed = zip(offsets[:_PROBED_IMAGES].tolist(), lengths.tolist(), strict=False)
+        if not all(self._in_page_cache(offset, length) for offset, length in probed):
+            self._cold_batches = _BATCHES_AFTER_A_MISS
+        if self._cold_batches > 0:
+            self._cold_batches -= 1
+            self.read_soon(offsets, lengths)
+
+    def _in_page_cache(self, offset: int, length: int) -> bool:
+        pages = self.memory[offset - offset % mmap.PAGESIZE : offset + length]
+        flags = ctypes.create_string_buffer(-(-len(pages) // mmap.PAGESIZE))
+        _libc.mincore(ctypes.c_void_p(pages.ctypes.data), ctypes.c_size_t(len(pages)), flags)
+        return 0 not in flags.raw
 
     @contextmanager
     def _locked(self) -> Iterator[None]:

@@ -143,7 +143,8 @@ class SharedStore(ImageStore):
         sizes = self._held(indices)
         held = sizes[:, 0] > 0
         if self._on_disk:
-            self._log.read_soon(self._offsets[indices[held]], self._lengths[indices[held]])
+            some = indices[held]
+            self._log.read_soon_if_cold(self._offsets[some], self._lengths[some])
         elif held.all():
             return sizes
         asked = self._states[indices] == _UNSEEN if self._data.has_urls else ~held | self._on_disk

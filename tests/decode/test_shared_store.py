@@ -16,6 +16,7 @@ from PIL import Image
 from torch.utils.data import ConcatDataset, Subset
 
 import dali_mix as dm
+from dali_mix.core.private_files import memory_file
 from dali_mix.data import parallel, versions
 from dali_mix.decode import record_log, shared_store, store_folder
 from dali_mix.decode.read import Reader
@@ -330,6 +331,17 @@ def test_writes_that_are_cut_short_anywhere_are_continued(numbered_folder, monke
     monkeypatch.setattr(record_log, "_MAX_PARTS", 3)
     assert levels(numbered_folder) == levels(numbered_folder) == [*range(37)]
     assert len(read) == 37
+
+
+def test_reads_are_begun_early_only_once_an_image_is_out_of_memory(monkeypatch):
+    files = record_log.LogFiles(memory_file("images"), memory_file("index"))
+    files.images.write(bytes(10_000))
+    files.images.truncate(1 << 23)  # the rest is a hole, which has no pages
+    log, hints = record_log.RecordLog(files, 0), []
+    monkeypatch.setattr(os, "posix_fadvise", lambda _, offset, *rest: hints.append(offset))
+    for offsets in ([16, 5000], [32, 1 << 22], [48, 5000]):
+        log.read_soon_if_cold(np.array(offsets), np.array([4000, 5000]))
+    assert hints == [32, 1 << 22, 48, 5000]
 
 
 def test_a_default_cache_leaves_room_on_the_disk(numbered_folder, folder, monkeypatch, caplog):
