@@ -3,7 +3,6 @@
 import argparse
 import sys
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from tqdm import tqdm
@@ -13,19 +12,25 @@ from dali_mix.data.array import ImageArray
 from dali_mix.data.shard_folder import ShardFolder
 from dali_mix.decode.cache import Cache
 from dali_mix.decode.settings import Decoder
-from dali_mix.decode.store_folder import Stored, stores_folder, stores_in
+from dali_mix.decode.store_folder import StoreInfo, stores_folder, stores_in
 from dali_mix.detection import DetectionDataset, DetectionLoader
 from dali_mix.errors import printable
 from dali_mix.loader import Loader
 from dali_mix.methods.crops import CenterCrop
 
+_ABOUT = """\
+With DATA it fills the cache, and the exit status is 1 unless every image is then
+cached. A loader finds that store if it has the same settings and kind of device.
+
+Without DATA it lists each store's id, size, images, source and settings, and the
+downloaded shards under the id "shards"."""
 _BATCH_SIZE = 64
 _SETTINGS = ("short_side", "quality", "budget", "channels", "value_range", "background", "device")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_data_arguments(parser, required=False)
-    parser.epilog = "With DATA it fills the cache. Without, it lists the stores."
+    parser.epilog = _ABOUT
     parser.add_argument("--folder", help="default: $DALI_MIX_CACHE, or ~/.cache/dali_mix")
     parser.add_argument(
         "--clear", nargs="*", metavar="ID", help="remove the stores with these ids, or else all"
@@ -40,11 +45,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--threads", type=int, help="default: one for each core")
 
 
-def _id(store: Stored) -> str:
+def _id(store: StoreInfo) -> str:
     return store.path.name.removeprefix("images-")[:8]
 
 
-def _line(store: Stored) -> str:
+def _line(store: StoreInfo) -> str:
     about = dict(store.about)
     data, version = about.pop("data", "unknown data"), about.pop("format", "unknown")
     count = f"format {version}" if store.images is None else f"{store.images:,} images"
@@ -53,10 +58,10 @@ def _line(store: Stored) -> str:
 
 
 def _fill(arguments: argparse.Namespace) -> int:
-    cache = Cache("disk", arguments.budget, arguments.short_side, arguments.folder)
+    settings = arguments.budget, arguments.short_side, arguments.folder, arguments.quality
     options: dict[str, Any] = {
         "train": False,
-        "cache": replace(cache, quality=arguments.quality),
+        "cache": Cache("disk", *settings),
         "decoder": Decoder(smooth_chroma=arguments.eval),
         "channels": arguments.channels,
         "device": arguments.device,
@@ -96,7 +101,6 @@ def _stored(folder: str | None) -> dict[str, tuple[str, Callable[[], None]]]:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    """After filling, the status is 1 unless every image is cached."""
     if arguments.data:
         if arguments.clear is not None:
             raise ValueError("expected DATA to fill the cache or --clear, got both")

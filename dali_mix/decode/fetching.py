@@ -14,8 +14,8 @@ from dali_mix.core import process
 from dali_mix.core.samples import Samples
 from dali_mix.data.base import BaseDataset
 from dali_mix.data.parallel import Readers, Reading
-from dali_mix.decode.cache import ImageStore
 from dali_mix.decode.image_changes import ImageChanges
+from dali_mix.decode.image_store import ImageStore
 from dali_mix.decode.known_masks import KnownMasks
 from dali_mix.decode.known_targets import KnownTargets
 from dali_mix.decode.loading import load
@@ -69,7 +69,7 @@ class Fetcher(Supply):
         for each in filter(None, (self._known, self.image_changes)):
             each.forget()
         if self.store and self._on_disk:
-            self.store.doubt_contents()
+            self.store.recheck_contents()
 
     def fetch(self, indices: np.ndarray, wanted: np.ndarray, fields: Sequence[str]) -> Samples:
         with process.shared_generators():

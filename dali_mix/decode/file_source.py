@@ -8,8 +8,8 @@ import torch
 
 from dali_mix.core.samples import Samples
 from dali_mix.data.base import BaseDataset
-from dali_mix.decode.cache import ImageStore
 from dali_mix.decode.decoding import Decoding
+from dali_mix.decode.image_store import ImageStore
 from dali_mix.decode.jpeg_form import cut_to, encode
 from dali_mix.decode.pieces import PieceLimit
 from dali_mix.decode.read import Files, Reader

@@ -21,7 +21,8 @@ from dali_mix.core.private_files import memory_file
 from dali_mix.core.turns import out_of_turn
 from dali_mix.data.base import BaseDataset
 from dali_mix.data.pixels import PixelOptions, Pixels
-from dali_mix.decode.cache import Cache, ImageStore, bands_on_device
+from dali_mix.decode.cache import Cache
+from dali_mix.decode.image_store import ImageStore, bands_on_device
 from dali_mix.decode.read import Files
 from dali_mix.decode.record_log import RECORD, LogFiles, RecordLog
 from dali_mix.decode.settings import Decoder
@@ -33,8 +34,8 @@ from dali_mix.render.transfer import to_device, to_host
 
 _DISK_HEADROOM, _MAX_DISK_HEADROOM_BYTES = 0.1, 16 << 30
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_UNSEEN, _BY_VERSION, _BY_CONTENT, _DOUBTED, _CHANGED = range(5)
-"""How a sample is known. A doubted one is read again before it is served. One that changes under a
+_UNSEEN, _BY_VERSION, _BY_CONTENT, _STALE, _CHANGED = range(5)
+"""How a sample is known. A stale one is read again before it is served. One that changes under a
 loader is neither served nor kept from then on, since a read of its old content may be under way."""
 _log = logging.getLogger("dali_mix")
 
@@ -90,20 +91,20 @@ class SharedStore(ImageStore):
         else:
             self._place, self._budget = "memory", settings.bytes_allowed(backend)
             files = open_in_memory(store_name(about | {"budget": self._budget}))
-            self._log = RecordLog(files, 2 * self._budget, self._can_page_lock)
+            self._records = RecordLog(files, 2 * self._budget, self._can_page_lock)
 
     def _open_on_disk(self, about: dict[str, Any]) -> None:
         folder, budget = stores_folder(self.settings.folder), self.settings.budget
         self._place = str(folder)
         try:
             files, disk = open_on_disk(folder, about), shutil.disk_usage(folder)
-            self._log = RecordLog(files, disk.free)
+            self._records = RecordLog(files, disk.free)
             self._budget = disk.total if budget is None else int(budget)
         except OSError as error:
             if error.errno not in _FULL:
                 error.add_note("dm.Cache's folder= or $DALI_MIX_CACHE names another folder")
                 raise OSError(f"cannot keep a cache in {folder}: {error}") from error
-            self._log = RecordLog(LogFiles(memory_file("images"), memory_file("index")), 0)
+            self._records = RecordLog(LogFiles(memory_file("images"), memory_file("index")), 0)
             self._stop_growing(error.strerror)
 
     def _warn_once(self, message: str, *values: object) -> None:
@@ -118,8 +119,8 @@ class SharedStore(ImageStore):
 
     @property
     def bytes_used(self) -> int:
-        self._log.refresh()
-        return self._log.bytes_used
+        self._records.refresh()
+        return self._records.bytes_used
 
     @property
     def count(self) -> int:
@@ -128,7 +129,7 @@ class SharedStore(ImageStore):
     def _held(self, indices: np.ndarray) -> np.ndarray:
         with self._lock:
             sizes = self._sizes.take(indices, axis=0).astype(np.int64)
-            sizes[self._states[indices] >= _DOUBTED] = 0
+            sizes[self._states[indices] >= _STALE] = 0
         return sizes
 
     def _ask_versions(self, indices: np.ndarray) -> None:
@@ -144,7 +145,7 @@ class SharedStore(ImageStore):
         held = sizes[:, 0] > 0
         if self._on_disk:
             some = indices[held]
-            self._log.read_soon_if_cold(self._offsets[some], self._lengths[some])
+            self._records.read_soon_if_cold(self._offsets[some], self._lengths[some])
         elif held.all():
             return sizes
         asked = self._states[indices] == _UNSEEN if self._data.has_urls else ~held | self._on_disk
@@ -157,19 +158,19 @@ class SharedStore(ImageStore):
         held = self._held(indices)[:, 0] > 0
         if (lacking := self._lacking(indices)).any():
             some = indices[lacking]
-            held[lacking] = self._log.has(self._names[some], self._versions[some])
+            held[lacking] = self._records.has(self._names[some], self._versions[some])
         return np.asarray(held)
 
     def check_sizes(self, indices: np.ndarray) -> None:
         self._data.check_sizes(indices, self._source_sizes[indices])
 
-    def doubt_contents(self) -> None:
+    def recheck_contents(self) -> None:
         if self._knows_contents:
             with self._lock:
-                self._states[self._states == _BY_CONTENT] = _DOUBTED
+                self._states[self._states == _BY_CONTENT] = _STALE
 
     def recognize(self, files: Files) -> np.ndarray:
-        places = np.flatnonzero(np.isin(self._states[files.indices], (_BY_CONTENT, _DOUBTED)))
+        places = np.flatnonzero(np.isin(self._states[files.indices], (_BY_CONTENT, _STALE)))
         indices = files.indices[places]
         contents = map(files.contents.__getitem__, places.tolist())
         self._note(indices, list(map(self._content_key, indices.tolist(), contents)), _BY_CONTENT)
@@ -193,7 +194,7 @@ class SharedStore(ImageStore):
             states = self._states[indices]
             if how == _BY_CONTENT:
                 self._knows_contents = True
-                self._states[indices[states == _DOUBTED]] = states[states == _DOUBTED] = how
+                self._states[indices[states == _STALE]] = states[states == _STALE] = how
             first = (states == _UNSEEN) | ((states == how) & (self._versions[indices] == 0))
             new = indices[first]
             self._names[new], self._versions[new] = names[first], versions[first]
@@ -210,14 +211,14 @@ class SharedStore(ImageStore):
 
     def _lacking(self, indices: np.ndarray) -> np.ndarray:
         """Which are known by name and version, and not held."""
-        known = (self._versions[indices] != 0) & (self._states[indices] < _DOUBTED)
+        known = (self._versions[indices] != 0) & (self._states[indices] < _STALE)
         return np.asarray(known & (self._sizes[indices, 0] == 0))
 
     def _adopt(self, indices: np.ndarray) -> None:
         """Take those that another rank or an earlier run has stored."""
         if not len(indices := indices[self._lacking(indices)]):
             return
-        self._hold(indices, self._log.find(self._names[indices], self._versions[indices]))
+        self._hold(indices, self._records.find(self._names[indices], self._versions[indices]))
 
     def _hold(self, indices: np.ndarray, records: np.ndarray) -> None:
         with self._lock:
@@ -263,7 +264,7 @@ class SharedStore(ImageStore):
         records["name"], records["version"] = self._names[new], self._versions[new]
         records["size"], records["source_size"] = sizes[places], source_sizes[places]
         try:
-            self._log.append(records, [contents[n] for n in places.tolist()], self._budget)
+            self._records.append(records, [contents[n] for n in places.tolist()], self._budget)
         except TimeoutError as error:
             self._warn_once("The cache in %s takes no images while %s.", self._place, error)
         except OSError as error:
@@ -274,12 +275,12 @@ class SharedStore(ImageStore):
 
     def contents(self, indices: np.ndarray) -> list[np.ndarray]:
         """The stored bytes of images that are held."""
-        starts, memory = self._offsets[indices], self._log.memory
+        starts, memory = self._offsets[indices], self._records.memory
         ends = starts + self._lengths[indices]
         return list(map(memory.__getitem__, map(slice, starts.tolist(), ends.tolist())))
 
     def whole(self, indices: np.ndarray) -> Images:
-        starts = self._log.memory.ctypes.data + self._offsets[indices]
+        starts = self._records.memory.ctypes.data + self._offsets[indices]
         sizes = self._sizes.take(indices, axis=0).astype(np.int64)
         return Images(starts, padded(self._lengths[indices]), sizes, self._channels, self)
 
@@ -301,9 +302,12 @@ class SharedStore(ImageStore):
     def _page_lock(self, backend: GpuBackend) -> bool:
         """Let kernels read all that is stored in memory, so that the host copies nothing."""
         with self._lock:
-            start, end = self._page_locked_bytes, -(-self._log.end // mmap.PAGESIZE) * mmap.PAGESIZE
+            start, end = (
+                self._page_locked_bytes,
+                -(-self._records.end // mmap.PAGESIZE) * mmap.PAGESIZE,
+            )
             if self._can_page_lock and end > start:
-                if lock := backend.page_lock(self._log.memory[start:end]):
+                if lock := backend.page_lock(self._records.memory[start:end]):
                     self._page_locked.append(lock)
                     self._page_locked_bytes = end
                 self._can_page_lock = lock is not None

@@ -9,7 +9,7 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from dali_mix.core.files import cache_folder
 from dali_mix.core.private_files import open_private, private_folder
@@ -42,7 +42,7 @@ def open_on_disk(folder: Path, about: Mapping[str, Any]) -> LogFiles:
     return files
 
 
-class Stored(NamedTuple):
+class StoreInfo(NamedTuple):
     path: Path
     about: dict[str, Any]
     """Empty if it cannot be read."""
@@ -51,7 +51,7 @@ class Stored(NamedTuple):
     bytes: int
 
     @classmethod
-    def at(cls, path: Path) -> "Stored":
+    def at(cls, path: Path) -> Self:
         about, images = {}, None
         with suppress(OSError, ValueError, TypeError):
             about = dict(json.loads((path / _ABOUT).read_bytes()))
@@ -65,9 +65,9 @@ class Stored(NamedTuple):
         shutil.rmtree(self.path)
 
 
-def stores_in(folder: Path) -> Iterator[Stored]:
+def stores_in(folder: Path) -> Iterator[StoreInfo]:
     """This user's, in any format."""
     for path in sorted(folder.glob("images-*")):
         is_store = _NAME.fullmatch(path.name) and path.is_dir() and not path.is_symlink()
         if is_store and path.stat().st_uid == os.geteuid():
-            yield Stored.at(path)
+            yield StoreInfo.at(path)

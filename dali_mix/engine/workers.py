@@ -23,10 +23,11 @@ from dali_mix.data.array import ImageArray
 from dali_mix.data.base import BaseDataset
 from dali_mix.data.parallel import Reading
 from dali_mix.data.pixels import PixelOptions
-from dali_mix.decode.cache import Cache, ImageStore, PrivateStore
+from dali_mix.decode.cache import Cache
 from dali_mix.decode.decoding import CHANNELS
 from dali_mix.decode.fetching import Fetcher, Read
 from dali_mix.decode.file_source import FileSource
+from dali_mix.decode.image_store import ImageStore, PrivateStore
 from dali_mix.decode.read import Reader
 from dali_mix.decode.screening import Screening
 from dali_mix.decode.settings import Decoder

@@ -7,7 +7,7 @@ from PIL import Image
 
 import dali_mix as dm
 from dali_mix.decode import decoding as decode
-from dali_mix.decode.cache import PrivateStore
+from dali_mix.decode.image_store import PrivateStore
 from dali_mix.methods.windows import windows_over
 from dali_mix.render.copy import copy
 from dali_mix.render.gather import gather_into

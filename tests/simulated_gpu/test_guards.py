@@ -63,7 +63,7 @@ GUARDS = [
     Guard(f"{SOURCE}.settle", "self.decoding.in_use.clear()", runs.pieces),
     Guard("decode.file_source:_OpenedFiles.release", "self._source.settle()", runs.pieces),
     Guard("render.resampling:resample", "opened.release()", runs.pieces),
-    Guard("decode.cache:PrivateStore._allocate", "self._slabs.append(slab)", runs.gpu_cache),
+    Guard("decode.image_store:PrivateStore._allocate", "self._slabs.append(slab)", runs.gpu_cache),
     Guard("render.transfer:to_host", "backend.record().synchronize()", runs.disk_cache),
     Guard(f"{SOURCE}._as_jpegs", "self.settle()", runs.jpeg_cache),
     Guard(
