@@ -23,7 +23,7 @@ from dali_mix.data import retries
 SLOW_SECONDS = 0.0003
 """Reads that wait longer than this on average are slow."""
 MIN_IN_FLIGHT, MAX_IN_FLIGHT = 16, 512
-_FIRST_READS_PER_SECOND = 3000
+_FIRST_READS_PER_SECOND, _EXTRA_THREADS_FACTOR = 3000, 4
 _MAX_DEBT, _MAX_DEBT_OF_ONE_READ, _TRIAL_CREDIT = 0.014, 0.005, 0.002
 _TRIAL_SECONDS, _LATENCIES_BETWEEN_TRIALS = 0.5, 100
 _TIMED_DECODES, _SECONDS_BETWEEN_CHECKS = 4, 2.0
@@ -56,7 +56,8 @@ class Latency:
         debt = max(owed + min(waited, _MAX_DEBT_OF_ONE_READ), 0)
         self._debt, self.measured_at = min(debt, _MAX_DEBT), time.perf_counter()
         if debt >= _MAX_DEBT:
-            self.slow, self.seconds = True, waited
+            # A later wait may include other threads' turns, and must not call for still more.
+            self.slow, self.seconds = True, min(waited, self.seconds) if self.slow else waited
         elif not debt:
             self.slow = False
         return debt >= _MAX_DEBT
@@ -89,6 +90,8 @@ class Readers:
 
     def __init__(self) -> None:
         self.pool = ThreadPool(min(MIN_IN_FLIGHT, max_in_flight()))
+        self.extra_pool = ThreadPool(0)
+        """For an epoch's first batches. So many threads cost CPU time, which is idle only then."""
         self.latencies: defaultdict[Hashable, Latency] = defaultdict(Latency)
         self.cores = 1
         """Those that one batch may keep busy."""
@@ -101,11 +104,22 @@ class Readers:
         if in_flight > self.pool.size:
             self.pool.size = min(int(in_flight), max_in_flight())
 
+    def pool_for(self, urgent: bool) -> ThreadPool:
+        if not urgent:
+            return self.pool
+        size = min(_EXTRA_THREADS_FACTOR * self.pool.size, max_in_flight() - self.pool.size)
+        if size <= self.pool.size:
+            return self.pool
+        self.extra_pool.size = size
+        return self.extra_pool
+
 
 class Reading:
     """In here, `read_each` uses these readers, and raises `CancelledError` once `stop` is set."""
 
     counts_bytes = False
+    urgent = False
+    """Whether nothing can be decoded until it is done."""
 
     def __init__(self, readers: Readers | None, stop: threading.Event) -> None:
         """Without `readers`, it reads one by one."""
@@ -196,7 +210,7 @@ def read_each[Item, Result](
     if left := items[len(results) :]:
         readers.allow(latency.seconds * _FIRST_READS_PER_SECOND)
         batch = _Batch(read, left, reading.stop)
-        results += batch.results(readers.pool)
+        results += batch.results(readers.pool_for(reading.urgent))
         latency.add_parallel(batch.durations)
     return results
 

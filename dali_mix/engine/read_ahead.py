@@ -77,13 +77,16 @@ class ReadAhead:
         self._pool = ThreadPool(_MAX_STEPS_AHEAD)
         self._announcer, self._announcements = ThreadPool(1), threading.Event()
         """Once the event is set, the announcements that wait are dropped."""
-        self.pools = [self._pool, self._announcer, fetcher.readers.pool]
+        self.pools = [self._pool, self._announcer, fetcher.readers.pool, fetcher.readers.extra_pool]
         self._unfinished: set[Read] = set()
         self._stops: set[threading.Event] = set()
         self._steps, self._bytes_per_sample, self._patience = 0, 0.0, 0
 
-    def start(self, indices: np.ndarray, fields: Sequence[str], early: bool) -> Read | None:
+    def start(
+        self, indices: np.ndarray, fields: Sequence[str], early: bool, urgent: bool
+    ) -> Read | None:
         read = (_EarlyRead if early else Read)(self.fetcher, indices, fields)
+        read.urgent = urgent
 
         def run() -> None:
             read.run()
@@ -199,7 +202,7 @@ class EpochReads:
         self._guessed: deque[_Coming] = deque()
         self._samples = 0
         """Of the steps in both queues."""
-        self._step_size, self._ended = 1, False
+        self._step_size, self._taken, self._ended = 1, 0, False
         shared.watch(self.stop, True)
         self._adopt()
 
@@ -289,7 +292,8 @@ class EpochReads:
         for place, coming in zip(range(count), chain(self._coming, guessed), strict=False):
             if not coming.read and len(coming.step.indices):
                 early = place >= len(self._coming)
-                coming.read = shared.start(coming.step.indices, self._fields, early)
+                urgent = not early and self._taken + place < max(self._prefetch - 1, 1)
+                coming.read = shared.start(coming.step.indices, self._fields, early, urgent)
                 if coming.read and place < for_workers:
                     coming.read.hand_over()
 
@@ -297,6 +301,7 @@ class EpochReads:
         shared = self._shared
         if self._coming or shared.prefetcher or shared.fetcher.readers.slow:
             self._fill(1)
+            self._taken += 1
             if self._coming:
                 coming = self._coming.popleft()
                 self._samples -= len(coming.step.indices)
@@ -304,6 +309,7 @@ class EpochReads:
                     coming.read.hand_over()
                 return coming.step, coming.read
         elif step := self._draw():
+            self._taken += 1
             return step, None
         return None
 

@@ -440,6 +440,15 @@ def test_quick_reads_stay_on_their_thread_and_slow_ones_come_back_to_it(monkeypa
     shared.pool.close()
 
 
+def test_an_epochs_first_batches_get_more_threads_within_the_limit(monkeypatch):
+    monkeypatch.setattr(parallel, "max_in_flight", lambda: 200)
+    shared = parallel.Readers()
+    for size, urgent in ((16, 64), (60, 140), (150, 150)):
+        shared.allow(size)
+        assert (shared.pool_for(False).size, shared.pool_for(True).size) == (size, urgent)
+    assert shared.pool_for(True) is shared.pool
+
+
 def test_a_data_set_that_refers_to_its_loader_does_not_keep_it_alive(photo_folder):
     rows, before = Rows(photo_folder, 32, 0.005), readers()
     rows.loader = loader_of(rows)
