@@ -17,7 +17,7 @@ from urllib.parse import unquote
 from dali_mix.data import retries, urls
 from dali_mix.data.http import Transfer, links_in, open_session
 from dali_mix.data.parallel import scan
-from dali_mix.data.retries import BadResponse, with_retries
+from dali_mix.data.retries import BadResponse, with_retries, within_timeout
 from dali_mix.errors import ObjectChangedError, StorageError, printable
 
 StorageOptions = Mapping[str, Any]
@@ -49,17 +49,10 @@ class Entry:
     url: str = field(repr=False)
     name: str
     is_folder: bool
-    info: ObjectInfo | None
-    """None for folders, and on HTTP, whose listings give only names."""
 
 
 def _plain_version(version: object) -> str:
     return str(version).removeprefix("W/").strip('"')
-
-
-def _info_from(details: Mapping[str, Any]) -> ObjectInfo:
-    version = next((details[key] for key in _VERSION_KEYS if details.get(key)), "")
-    return ObjectInfo(int(details["size"]), _plain_version(version))
 
 
 def _changed(url: str) -> ObjectChangedError:
@@ -233,7 +226,7 @@ class Remote:
         inside = urls.join(folder, "")
         if urls.is_http(folder):
             links = [(n.rstrip("/"), n.endswith("/")) for n in links_in(self.read(inside), inside)]
-            found = [Entry(urls.join(folder, n), unquote(n), nested, None) for n, nested in links]
+            found = [Entry(urls.join(folder, n), unquote(n), nested) for n, nested in links]
         else:
             filesystem = self.filesystem(folder)
             found = with_retries("list", folder, lambda: list(_listed(filesystem, inside)))
@@ -296,13 +289,14 @@ class Remote:
 
 def _fresh_info(filesystem: Any, url: str) -> ObjectInfo:
     if urls.scheme_of(url) == "hf":  # or it would list the whole folder again for each file
-        details = filesystem.info(url, refresh=True, expand_info=True)
+        details = within_timeout(lambda: filesystem.info(url, refresh=True, expand_info=True))
     else:
         filesystem.invalidate_cache(url)
         details = filesystem.info(url)
     if details["type"] == "directory":
         raise FileNotFoundError
-    return _info_from(details)
+    version = next((details[key] for key in _VERSION_KEYS if details.get(key)), "")
+    return ObjectInfo(int(details["size"]), _plain_version(version))
 
 
 def _check_unchanged(filesystem: Any, url: str, expected: ObjectInfo) -> None:
@@ -319,4 +313,4 @@ def _listed(filesystem: Any, folder: str) -> Iterator[Entry]:
         is_itself = folder.rstrip("/").endswith("://" + path.rstrip("/"))
         if not is_itself:
             name = path.rstrip("/").rpartition("/")[2]
-            yield Entry(folder + name, name, is_folder, None if is_folder else _info_from(details))
+            yield Entry(folder + name, name, is_folder)

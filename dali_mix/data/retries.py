@@ -7,7 +7,7 @@ import os
 import random
 import threading
 from collections.abc import Callable
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, Future
 from contextvars import ContextVar
 from http.client import responses
 
@@ -40,6 +40,20 @@ class BadResponse(Exception):
 
 def stop_event() -> threading.Event:
     return STOP.get() or threading.Event()
+
+
+def within_timeout[T](request: Callable[[], T]) -> T:
+    """For a short request to a client that would wait for ever. One that is late is left behind."""
+    future = Future[T]()
+
+    def run() -> None:
+        try:
+            future.set_result(request())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="dali_mix_request", daemon=True).start()
+    return future.result(TIMEOUT_SECONDS)
 
 
 def _causes(error: BaseException | None) -> list[BaseException]:

@@ -70,8 +70,9 @@ class TarShards(BaseDataset):
     **Requests** follow these rules, for `ParquetShards` and `ImageList` too.
 
     - 408, 429, 5xx, a lost connection and 30 s of silence get 9 attempts. Pauses double from
-      0.25 s, or follow `Retry-After` up to 60 s. gcsfs and huggingface_hub add their own retries
-      and timeouts. On HTTP a cut response goes on where it stopped, and `Range` is optional.
+      0.25 s, or follow `Retry-After` up to 60 s. gcsfs and huggingface_hub have retries and
+      timeouts of their own. On HTTP a cut response goes on where it stopped, and a server need
+      not support `Range`.
     - On HTTP, wildcards need the server's index pages, and a proxy from the environment needs
       `storage_options={"client_kwargs": {"trust_env": True}}`.
     - Downloads and cached images outlast a new S3, GCS, Azure or CloudFront signature. A pickled

@@ -122,7 +122,7 @@ def test_listings_and_globs(store):
 
     def contents(pattern):
         found = store.remote.glob(f"{store.url}/{pattern}")
-        return [store.remote.read(entry.url, expect=entry.info).decode() for entry in found]
+        return [store.remote.read(entry.url).decode() for entry in found]
 
     listed = [(entry.name, entry.is_folder) for entry in store.remote.entries(f"{store.url}/d")]
     assert listed == [("e", True), ("t-0.tar", False), ("t-1.tar", False), ("v 0.tar", False)]
@@ -165,12 +165,17 @@ def test_a_cloud_sends_each_byte_once_and_a_refusal_is_not_repeated(cloud, schem
         store.remote.read(url)
 
 
-def test_the_hub_lists_no_folder_for_a_files_version(cloud):
+def test_a_version_from_the_hub_takes_no_listing_and_is_asked_for_again(cloud, monkeypatch):
     store = cloud("hf")
     assert store.remote.info(store.put("d/a", CONTENT)).version
     assert not any("/tree/" in request.path for request in store.server.requests)
     store.server.fail(503)
     with pytest.raises(dm.StorageError, match=r"503.*4 attempts"):
+        store.remote.info(f"{store.url}/d/a")
+    store.server.recover()
+    store.server.fail("stall")
+    monkeypatch.setattr(retries, "TIMEOUT_SECONDS", 0.02)
+    with pytest.raises(dm.StorageError, match="did not answer in time"):
         store.remote.info(f"{store.url}/d/a")
 
 
