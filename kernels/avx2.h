@@ -3,6 +3,13 @@
 
 #include <immintrin.h>
 
+// Shows `visit` the start of each run of LENGTH, where `count` is at least that. The last run moves
+// back to end at `count`, so it may cover some values again.
+template <int LENGTH, class Visit>
+INLINE void in_overlapping_runs(int count, Visit visit) {
+  for (int first = 0; first < count; first += LENGTH) visit(min(first, count - LENGTH));
+}
+
 template <>
 inline __attribute__((always_inline)) Floats<8> floats_at<8>(const u8* address) {
   return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i*)address)));

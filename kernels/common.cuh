@@ -112,13 +112,6 @@ template <class T> using TableRow = const T;
 template <class T> using TableRow = const T&;
 #endif
 
-// Shows `visit` the start of each run of LENGTH, where `count` is at least that. The last run moves
-// back to end at `count`, so it may cover some values again.
-template <int LENGTH, class Visit>
-INLINE void in_overlapping_runs(int count, Visit visit) {
-  for (int first = 0; first < count; first += LENGTH) visit(min(first, count - LENGTH));
-}
-
 // N floats with element-wise arithmetic. A CPU holds them in one vector, so N is a power of two.
 #ifdef VECTOR_EXTENSIONS
 template <class T, int N>

@@ -1,7 +1,5 @@
 """The masks of classification, on resized images with boxes and padding."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from dali_mix.core.output_format import IMAGENET_MEAN, IMAGENET_STD
@@ -36,18 +34,16 @@ def keep_in_range(masks: np.ndarray) -> None:
     fills[fills == Fill.GAUSSIAN_NOISE] = Fill.RAW_NOISE
 
 
-def draw_masks(rng: np.random.Generator, methods: Sequence[MaskMethod], scene: Scene) -> np.ndarray:
+def draw_masks(rng: np.random.Generator, method: MaskMethod, scene: Scene) -> np.ndarray:
     """A `MASK` table for a scene with boxes that is resized already."""
-    tables = []
-    for method in methods:
-        if not isinstance(method, RectangleMethod):
-            tables.append(method.draw(rng, scene.batch()))
-            continue
-        region = method.region if isinstance(method, RandomErasing) else "image"
+    if isinstance(method, RectangleMethod):
+        region, tables = method.region if isinstance(method, RandomErasing) else "image", []
         if region != "object":
             tables.append(_within(rng, method, scene, np.arange(len(scene)), whole(scene.sizes)))
         if region != "image":
             tables.append(_within(rng, method, scene, scene.boxes.samples, scene.boxes.pixels()))
-    masks = side_by_side(tables)
+        masks = side_by_side(tables)
+    else:
+        masks = method.draw(rng, scene.batch())
     masks["box"] = np.minimum(masks["box"], np.tile(scene.sizes[:, None], 2))  # spare the padding
     return masks

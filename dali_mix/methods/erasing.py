@@ -118,12 +118,8 @@ class RandomErasing(RectangleMethod):
         if self.region != "image":
             raise ValueError(
                 f'expected RandomErasing to have region="image", got {self.region!r}, which needs '
-                f"boxes: list it directly in a dm.DetectionLoader's augment"
+                f"boxes: use it in a dm.DetectionLoader"
             )
-
-    def rows(self, rng: np.random.Generator, batch: Batch) -> np.ndarray:
-        self.check_needs_no_boxes()
-        return super().rows(rng, batch)
 
     def rows_within(self, rng: np.random.Generator, sizes: np.ndarray) -> np.ndarray:
         least, most = self._counts

@@ -16,6 +16,7 @@ from dali_mix.methods.base import (
     TableMethod,
     as_bytes,
 )
+from dali_mix.methods.erasing import RandomErasing
 from dali_mix.methods.mixing import Blends, MixMethod
 from dali_mix.methods.schedules import Probability
 
@@ -24,8 +25,12 @@ from dali_mix.methods.schedules import Probability
 class OneOf(Method):
     """Applies one of `methods`, chosen by `weights` (equal by default).
 
-    It takes any methods that the loader does, and chooses for each sample. Among mixes alone, it
-    chooses as often as their common `mode` draws. The chosen method then applies with its own `p`.
+    It takes any methods that the loader does, and may stand wherever all of them may. It chooses
+    for each sample, and the chosen method then applies with its own `p`. There are two exceptions:
+
+    - Among mixes, it chooses as often as their common `mode` draws.
+    - A batch gets one `AugMix`, `Mosaic`, `DetectionMixUp` or `CopyPaste`. If several of one class
+      are listed, all the samples that chose any of them get the same one, drawn by its weight.
     """
 
     methods: tuple[Method, ...] = ()
@@ -67,6 +72,8 @@ class OneOf(Method):
                 raise ValueError(f"expected the mixes in OneOf to share a mode, got {modes}")
             if len(mixes) == len(members):
                 return _OneMix(self, mixes, p=self.p, mode=modes[0])
+        if any(isinstance(m, RandomErasing) and m.region != "image" for m in members):
+            return self  # it is drawn for each box, and not for each sample
         for kind, choice in (MaskMethod, _OneMask), (PixelMethod, _OnePixelOp):
             tables = tuple(m for m in members if isinstance(m, kind))
             if len(tables) == len(members):
@@ -102,10 +109,21 @@ class Branch(NamedTuple):
 
     method: Method
     path: tuple[tuple[Choice, int], ...] = ()
+    rivals: tuple["Branch", ...] = ()
+    """Other members of the same class, where a batch can have only one of them."""
 
 
 def branches(method: Method) -> list[Branch]:
     """The single methods that a listed one stands for."""
+    groups: dict[object, list[Branch]] = {}
+    for place, branch in enumerate(_flattened(method)):
+        member = branch.method
+        once = member.effect is Effect.COMBINE and not isinstance(member, PixelMethod | MixMethod)
+        groups.setdefault(type(member) if once else place, []).append(branch)
+    return [first._replace(rivals=tuple(rivals)) for first, *rivals in groups.values()]
+
+
+def _flattened(method: Method) -> list[Branch]:
     method = resolve(method)
     if not isinstance(method, OneOf):
         return [Branch(method)]
@@ -116,7 +134,7 @@ def branches(method: Method) -> list[Branch]:
         one_mix = OneOf(*methods, weights=weights if any(weights) else None), sum(weights)
         methods, weights = zip(*(m for m in members if m not in mixes), one_mix, strict=True)
         method = OneOf(*methods, weights=weights, p=method.p)
-    inner = [branches(member) for member in method.methods]
+    inner = [_flattened(member) for member in method.methods]
     late = MixMethod | MaskMethod
     choice = Choice(method, any(isinstance(b.method, late) for own in inner for b in own))
     return [Branch(b.method, ((choice, n), *b.path)) for n, own in enumerate(inner) for b in own]

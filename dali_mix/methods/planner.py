@@ -53,7 +53,8 @@ def _check_targets_follow(method: object, listed: object, boxes: bool) -> None:
     ):
         raise ValueError(
             f"expected augment to list instances of methods that keep boxes true: those that "
-            f"change colours, move pixels or erase, Mosaic and DetectionMixUp; got {listed!r}"
+            f"change colours, move pixels or erase, Mosaic, DetectionMixUp, CopyPaste, and "
+            f"Apply with moves_pixels=False; got {listed!r}"
         )
 
 
@@ -66,21 +67,21 @@ def _stays_in_place(method: Method) -> bool:
 
 
 def _before_fit(edits: Sequence[Method]) -> int:
-    """How many of the edits work on images at their own sizes: all, or those before a paste."""
-    for place, edit in enumerate(edits):
-        if _after_resize(edit) == "always":
-            if blends := [earlier for earlier in edits[:place] if _after_resize(earlier) == "may"]:
-                raise ValueError(
-                    f"expected {type(blends[0]).__name__} after {type(edit).__name__}, which would "
-                    f"paste parts of blended objects without their labels, got it before"
-                )
-            if moving := [later for later in edits[place:] if not _stays_in_place(later)]:
-                raise ValueError(
-                    f"expected {type(moving[0]).__name__} before {type(edit).__name__}, which "
-                    f"works on the resized images, got it after"
-                )
-            return place
-    return len(edits)
+    """How many edits work on images at their own sizes: up to one that needs the resized batch."""
+    late = [(place, edit) for place, edit in enumerate(edits) if _after_resize(edit) == "always"]
+    for place, edit in late:
+        blends = [earlier for earlier in edits[:place] if _after_resize(earlier) == "may"]
+        if blends and edit.effect is Effect.COMBINE:
+            raise ValueError(
+                f"expected {type(blends[0]).__name__} after {type(edit).__name__}, which would "
+                f"paste parts of blended objects without their labels, got it before"
+            )
+        if moving := [later for later in edits[place:] if not _stays_in_place(later)]:
+            raise ValueError(
+                f"expected {type(moving[0]).__name__} before {type(edit).__name__}, which "
+                f"works on the resized images, got it after"
+            )
+    return late[0][0] if late else len(edits)
 
 
 def _phase(branch: Branch) -> int:
@@ -102,7 +103,16 @@ def _chosen(rng: np.random.Generator, scene: Scene, branch: Branch) -> np.ndarra
 
 
 def _for_chosen(rng: np.random.Generator, scene: Scene, branch: Branch) -> Any:
-    return branch.method.only(_chosen(rng, scene, branch)) if branch.path else branch.method
+    """The branch's method, applying only to the samples that chose it.
+
+    Among rivals, the first sample that chose one decides for all, which keeps their weights.
+    """
+    if not branch.path:
+        return branch.method
+    candidates = branch, *branch.rivals
+    votes = np.array([_chosen(rng, scene, each) for each in candidates])
+    chosen = votes.any(axis=0)
+    return candidates[votes[:, chosen.argmax()].argmax()].method.only(chosen)
 
 
 def _clear_others(
@@ -218,7 +228,7 @@ class Planner:
             images, tables = samples.times(scene.views * scene.splits), []
             for branch in self._masks:
                 mask = cast(MaskMethod, branch.method)
-                rows = draw_masks(rng, [mask], scene) if scene.has_boxes else mask.draw(rng, images)
+                rows = draw_masks(rng, mask, scene) if scene.has_boxes else mask.draw(rng, images)
                 tables.append(_clear_others(rng, scene, branch, rows))
             scene.masks = side_by_side(tables)
             scene.masks_before_mix = sum(t.shape[1] for t in tables[: self._masks_before_mix])

@@ -9,19 +9,14 @@ import numpy as np
 
 from dali_mix.core.arrays import same_sizes
 from dali_mix.core.boxes import Boxes
-from dali_mix.core.placements import Placements
-from dali_mix.core.polygons import rectangles
 from dali_mix.methods.augmix import Chains
 from dali_mix.methods.base import Batch, Effect, Method, side_by_side
 from dali_mix.methods.filters import Interpolation, draw_filters
 from dali_mix.methods.layers import Warp
 from dali_mix.methods.mixing import Mixing
-from dali_mix.methods.ops import from_fixed_point
 from dali_mix.methods.stages import Call, Change, Paste, Reframe, Stage
+from dali_mix.methods.tracker import Tracker
 from dali_mix.methods.windows import scalings, whole, window_matrices
-from dali_mix.tables import OpCode
-
-_IDENTITY = (1, 0, 0, 0, 1, 0)
 
 
 def _entering(frames: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -29,7 +24,7 @@ def _entering(frames: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return scalings(1, -frames[:, 1::-1]), frames[:, 2:] - frames[:, :2]
 
 
-class Scene:
+class Scene(Tracker):
     """For each image of a view: which source it shows, and all that is done to it on the way.
 
     Methods draw into it in this order, and the renderer follows the same order:
@@ -38,9 +33,6 @@ class Scene:
     2. `windows` resample the results to one `size`, unless the last stage has done so;
     3. `edits` and then `chains` change the uint8 batch;
     4. `masks` and `mixing` belong to the finishing pass.
-
-    `sizes` and `boxes` change at once with each draw, so that the next method sees them. A scene
-    that has boxes also `tracks` its sources: `placements` says which of them show where.
     """
 
     # Defaults that most scenes keep, and that so cost them nothing.
@@ -49,8 +41,6 @@ class Scene:
     interpolation: Interpolation = "bilinear"
     fill: Sequence[float] = (0, 0, 0)
     """These two are the loader's, for methods that have none of their own."""
-    overhangs = False
-    """While true, what leaves the frame is kept for the next warp. `clip` ends that."""
     has_perspective = False
 
     def __init__(
@@ -65,22 +55,10 @@ class Scene:
     ) -> None:
         """There are `views` images of each sample, view after view.
 
-        `sources` says which image each sample is cut from, where some may share one. `tracks`
-        keeps `placements` even without boxes.
+        `sources` says which image each sample is cut from, where some may share one.
         """
-        self.sizes, self.epoch, self.views, self._sources = sizes, epoch, views, sources
-        self.shown = shown
-        """For each image, the place of its source among those opened. None is one each, in turn."""
-        self.has_boxes, self.tracks = boxes is not None, tracks or boxes is not None
-        if self.tracks:
-            boxes = Boxes.none() if boxes is None else boxes
-            self.boxes = replace(boxes, placements=boxes.samples)
-            self._original_sizes = sizes
-            self._placements: Placements | None = None
-            self._moves: list[tuple[np.ndarray, np.ndarray | None]] = []
-            """Those that `_placements` has yet to follow. Most loaders never ask for it."""
-            self.transforms = scalings(1, np.zeros_like(sizes))
-            """From each original image's (x, y, 1) to the present one's."""
+        super().__init__(sizes, boxes, shown, tracks)
+        self.epoch, self.views, self._sources = epoch, views, sources
         self.choices: dict[object, np.ndarray] = {}
         """The member that each sample took, for each `OneOf` of several kinds."""
         self.stages: list[Stage] = []
@@ -112,9 +90,6 @@ class Scene:
         scene.size = size
         return scene
 
-    def __len__(self) -> int:
-        return len(self.sizes)
-
     def batch(self) -> Batch:
         """The samples. Until they have one size, it has the largest height and width."""
         height, width = self.size or self.sizes.max(axis=0).tolist()
@@ -137,38 +112,12 @@ class Scene:
         return self._blend[0], self._blend[1].astype(np.float32)
 
     @property
-    def placements(self) -> Placements:
-        """Which sources show where, in the images as they are now."""
-        table = self._placements
-        if table is None:
-            sizes, rows = self._original_sizes, np.arange(len(self))
-            samples = rows if self.shown is None else self.shown
-            unmoved = scalings(1, np.zeros_like(sizes))
-            table = Placements(rows, samples, unmoved, rectangles(sizes), np.ones(len(rows)))
-        for move in self._moves:
-            table = table.mapped(*move)
-        self.placements = table
-        return table
-
-    @placements.setter
-    def placements(self, table: Placements) -> None:
-        """The caller sees to it that `boxes.placements` points into the new table."""
-        self._placements, self._moves = table, []
-
-    @property
     def content_sizes(self) -> np.ndarray:
         """`sizes`, grown where a resized image shows a partner's pixels in its padding."""
         sizes = self.sizes
         for partners in self.late_partners:
             sizes = np.maximum(sizes, sizes[partners])
         return sizes
-
-    def objects_of(self, rows: np.ndarray) -> tuple[Boxes, Placements]:
-        """Copies of the boxes and placements of `rows`, now belonging to 0, 1, 2 and so on."""
-        table = self.placements
-        boxes, placements = self.boxes.of(rows), table.of(rows)
-        shifts = placements.rows.searchsorted(np.arange(len(rows))) - table.rows.searchsorted(rows)
-        return replace(boxes, placements=boxes.placements + shifts[boxes.samples]), placements
 
     def blend(self, partners: np.ndarray, lams: np.ndarray) -> None:
         """Join each image's objects with its partner's, which get the weight 1 − λ."""
@@ -274,25 +223,6 @@ class Scene:
         self.placements, self.sizes = replace(table, rows=rows[table.rows]), sizes
         self.transforms = matrices[rows.searchsorted(np.arange(len(sizes)))] @ self.transforms
 
-    def move(self, matrices: np.ndarray, sizes: np.ndarray) -> None:
-        """Take the objects through maps into images of new sizes, and drop the lost boxes."""
-        self.sizes, self.transforms = sizes, matrices @ self.transforms
-        limits = None if self.overhangs else sizes
-        self._moves.append((matrices, limits))
-        boxes = self.boxes.mapped(matrices, limits)
-        self.boxes = boxes[boxes.sides.min(axis=1) > 0]
-
-    def warp(self, matrices: np.ndarray) -> None:
-        """Follow pixel ops that read each result's (x, y) from where (N, 6) `matrices` say."""
-        square = scalings(1, np.zeros_like(self.sizes))
-        square[:, :2] = matrices.reshape(-1, 2, 3)
-        large = self.boxes.sides.min(axis=1) >= 1
-        boxes = self.boxes.mapped(forward := np.linalg.inv(square), self.sizes)
-        # What is left of a box at the border may be too thin to hold any pixel's centre.
-        self.boxes = boxes[boxes.sides.min(axis=1) > np.where(large, 0.5, 0)]
-        self.transforms = forward @ self.transforms
-        self._moves.append((forward, self.sizes))
-
     def crop(self, frames: np.ndarray) -> None:
         """Keep a part that lies inside each image."""
         if warp := self.open_warp:
@@ -335,19 +265,6 @@ class Scene:
             self.stages[-1] = replace(last, ops=side_by_side([last.ops, ops]))
         else:
             self.stages.append(Change(self.sizes, ops))
-
-    def follow(self, ops: np.ndarray) -> None:
-        """Move the boxes as a table of ops moves the pixels."""
-        for step in ops.T:
-            warps, boxes = step["code"] == OpCode.AFFINE, step["box"]
-            partial = (boxes[:, :2] > 0).any(axis=1) | (boxes[:, 2:] < self.sizes).any(axis=1)
-            if (step["code"] == OpCode.PAIR).any() or (warps & partial).any():
-                raise ValueError(
-                    "expected pixel ops that keep boxes true, got one that blends in another "
-                    "image, or that moves only a part of its own"
-                )
-            if warps.any():
-                self.warp(np.where(warps[:, None], from_fixed_point(step["matrix"]), _IDENTITY))
 
 
 class SceneMethod(Method, ABC):

@@ -61,7 +61,7 @@ def test_erasing_goes_where_region_says(painted, region):
 def test_each_object_draws_p_for_itself(rng):
     scene = scene_of(4000, (99, 99), [(0, 0, 40, 40), (50, 50, 99, 99)])
     scene.size = 99, 99
-    masks = draw_masks(rng, [dm.RandomErasing(region="object")], scene)
+    masks = draw_masks(rng, dm.RandomErasing(region="object"), scene)
     counts = masks["box"].any(axis=2).sum(axis=1)
     np.testing.assert_allclose(np.bincount(counts) / 4000, [0.25, 0.5, 0.25], atol=0.025)
 

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import dali_mix as dm
+from dali_mix.methods.base import Batch
 from dali_mix.methods.planner import Planner
 from tests.detection.painted import scene_of
 from tests.support import RAW
@@ -86,3 +87,41 @@ def test_a_member_that_the_loader_does_not_take_is_refused():
         Planner(dm.OneOf(dm.Expand(), dm.MixUp()), boxes=True)
     with pytest.raises(ValueError, match="pixel ops first"):
         dm.Augment([dm.OneOf(TURN, dm.Cutout()), INVERT])
+
+
+def drawn_with_boxes(method, count, rng):
+    scene, planner = scene_of(count, (40, 40), [10, 10, 30, 30]), Planner(method, boxes=True)
+    scene.final_size = (64, 64)
+    planner.draw_edits(rng, scene)
+    planner.draw_masks_and_mix(rng, scene)
+    return scene
+
+
+def test_blends_of_one_class_keep_their_weights_and_never_blend_twice(rng):
+    inner = dm.OneOf(dm.DetectionMixUp(lam=0.75), INVERT)
+    choice = dm.OneOf(dm.DetectionMixUp(lam=0.25), inner, weights=[1, 4])
+    scenes = [drawn_with_boxes(choice, 4, rng) for _ in range(500)]
+    lams = torch.from_numpy(np.concatenate([scene.pairings()[1] for scene in scenes]))
+    assert_shares([lams == 0.25, lams == 0.75, lams == 1], [0.2, 0.4, 0.4])
+    assert max(np.bincount(scene.boxes.samples).max() for scene in scenes) == 2
+
+
+def test_two_mosaics_never_tile_twice(rng):
+    scene = drawn_with_boxes(dm.OneOf(dm.Mosaic((0.5, 0.5)), dm.Mosaic((0.4, 0.6))), 16, rng)
+    assert np.bincount(scene.placements.rows).tolist() == [4] * 16
+
+
+def test_two_aug_mixes_may_share_a_choice(rng):
+    planner = Planner(dm.OneOf(dm.AugMix(width=1), dm.AugMix(width=2)))
+    weights = [planner.draw(rng, Batch(4, 8, 8)).chains.weights for _ in range(20)]
+    assert {each.shape[1] for each in weights} == {2, 3}
+    assert all((each[:, 0] < 1).all() for each in weights)
+
+
+def test_erasing_in_boxes_among_masks_alone(rng):
+    choice = dm.OneOf(dm.RandomErasing(p=1, region="object"), dm.Cutout(2**20))
+    boxes = torch.from_numpy(drawn_with_boxes(choice, COUNT, rng).masks["box"].copy())
+    in_object = ((boxes[:, 0] >= 10) & (boxes[:, 0] <= 30)).all(1)
+    assert_shares([in_object, boxes[:, 1].any(1)], [0.5, 0.5])
+    with pytest.raises(ValueError, match="needs boxes"):
+        dm.Augment(choice)
