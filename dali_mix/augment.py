@@ -26,11 +26,17 @@ class Augment:
 
     `images` has shape (B, C, H, W) with 1 or 3 channels, is contiguous or channels-last, and
     lies on either device. It is never changed, and no gradient flows back to it. uint8 input is
-    normalised. Float input needs `normalized=True` (used as it is) or `False` (values in 0..1).
+    normalised. Float input needs `normalized=True` (used as it is) or `False` (values in 0..1),
+    and takes only masks and mixes.
     `labels` are class numbers of shape (B,), or soft or multi-label rows of shape (B, K).
 
-    It also serves as a `DataLoader`'s `collate_fn`, or inside one. Draws differ between ranks,
-    workers, epochs and calls.
+    On a GPU the work goes to the current stream. Labels on the host are checked at once. Labels on
+    a GPU are checked without waiting for it: the error comes at a later call, `set_epoch` or
+    `state_dict`, and the target rows that a bad class number touched are NaN.
+
+    It also serves as a `DataLoader`'s `collate_fn`, or inside one, in forked and spawned workers.
+    Draws differ between ranks, workers, epochs and calls. A method with a schedule needs
+    `set_epoch`.
 
     Args:
         methods: pixel ops first, then masks and at most one mix in either order.
@@ -39,8 +45,8 @@ class Augment:
         dtype: float32, float16 or bfloat16.
         targets: "auto" gives float32 (B, K) rows where labels are mixed, smoothed or rows
             already, and otherwise int64 (B,). "pair" gives `(y_a, y_b, lam)`.
-        seed: fixes every draw; in a `DataLoader`'s worker, together with that worker's seed. By
-            default it is taken from torch's generator.
+        seed: fixes every draw; in a `DataLoader`'s worker, together with that worker's seed, so
+            fix torch's seed too. By default it is taken from torch's generator.
     """
 
     def __init__(

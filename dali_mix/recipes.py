@@ -170,7 +170,8 @@ _RECIPES = {
     ),
     "lsj-copy-paste": Recipe(
         "Ghiasi et al., 2021 (arXiv 2012.07177), with the jitter of facebookresearch/detectron2, "
-        "configs/new_baselines, and of pytorch/vision, references/detection/presets.py",
+        "configs/new_baselines, the fill of pytorch/vision, references/detection/presets.py, and "
+        "the pasting of open-mmlab/mmdetection, configs/common/ssj_scp_270k_coco-instance.py",
         size=1024,
         pad=True,
         augment=[ScaleJitter((0.1, 2.0), fill=(123, 117, 104)), CopyPaste()],
@@ -197,7 +198,82 @@ def names() -> list[str]:
 
 
 def get(name: str, **changes: Any) -> Recipe:
-    """A fresh copy of a recipe. `changes` add to or replace its arguments."""
+    """A fresh copy of a recipe. `changes` add to or replace its arguments.
+
+    Every recipe flips half of the images. Its `source` names the code that it was checked against.
+
+    **ImageNet.** These use `RandomResizedCrop` and ImageNet's mean and std. Each batch gets MixUp
+    or CutMix (α 1) with equal chances, after any erasing. RandAugment is timm's, with `mstd0.5` and
+    `inc1`. Evaluation is a centre crop of 224, from the short side given.
+
+    | Name | Crop | Pixel ops | Erasing | MixUp α | Smoothing | `repeats` | Evaluation |
+    |---|---|---|---|---|---|---|---|
+    | `deit` | 224, bicubic | RandAugment m9 | 0.25, noise | 0.8 | 0.1 | 3 | 256, bicubic |
+    | `rsb-a1` | 224, random | RandAugment m7 | | 0.2 | 0.1 | 3 | 235, bicubic |
+    | `rsb-a2` | 224, random | RandAugment m7 | | 0.1 | | 3 | 235, bicubic |
+    | `rsb-a3` | 160, random | RandAugment m6 | | 0.1 | | 1 | 235, bicubic |
+    | `torchvision-v2` | 176, bilinear | TrivialAugment | 0.1, mean | 0.2 | 0.1 | 4 | 232 |
+
+    The sources spread an image's repeats over several GPUs. Here they stay in one rank's batch, so
+    batch norm sees fewer different images on each rank.
+
+    **CIFAR.** These use `RandomCrop(32, padding=4)` and evaluate whole images. `cutout-cifar10` has
+    `Cutout(16)`, `cutout-cifar100` has `Cutout(8)`, and `cutmix-cifar` has `CutMix(1.0, p=0.5)`,
+    the authors' setting for CIFAR-100. All three have CIFAR-10's mean and std. `augmix-cifar` has
+    `AugMix(jsd=True)`, and values in −1..1.
+
+    **Self-supervised.** These resize bicubically, jitter with p 0.8, turn grey with p 0.2, blur
+    with a sigma from 0.1 to 2, and evaluate on 224 of 256. `simclr` leaves values in 0..1, and the
+    others use ImageNet's mean and std.
+
+    | Name | Views | Share of the area | `ColorJitter` | Blur p | Solarize p |
+    |---|---|---|---|---|---|
+    | `simclr` | two of 224 | 0.08 to 1 | 0.8, 0.8, 0.8, 0.2 | 0.5, 0.5 | |
+    | `byol` | two of 224 | 0.08 to 1 | 0.4, 0.4, 0.2, 0.1 | 1, 0.1 | 0, 0.2 |
+    | `dino` | two of 224 | 0.4 to 1 | as in `byol` | 1, 0.1 | 0, 0.2 |
+    | | eight of 96 | 0.05 to 0.4 | the same | 0.5 | |
+
+    `fixmatch` gives a weak and a strong view in −1..1. Both are shifted by up to 4 pixels, with
+    mirrored edges. The strong one then gets two of RandAugment's 14 ops, each with p 0.5 and a
+    level from 1 to 9, and a Cutout of half the side.
+
+    **Detection and segmentation.**
+
+    - `yolov8`: at 640, `Mosaic` until epoch 90, a scale of 0.5 to 1.5 with a shift of up to 10%,
+      and `HSVJitter(0.015, 0.7, 0.4)`. Boxes with a side under 2 pixels, or with under 10% in view,
+      are dropped. Evaluation is a centred letterbox on grey 114.
+    - `lsj-copy-paste`: 0.1 to 2 times the scale that fits 1,024, a random 1,024 crop padded with
+      the mean colour, and `CopyPaste`.
+    - `ade20k`: a short side of 0.5 to 2 times 512, and a random 512 crop. Then brightness ±12.5%,
+      contrast and saturation ±50% and hue ±36°, each with p 0.5.
+
+    **Differences from the sources.**
+
+    - `simclr` and `byol`: colours change as in Pillow, on uint8. TensorFlow works on floats, with
+      contrast about each channel's mean and saturation in HSV, and BYOL adds its brightness. The
+      blur reaches four sigmas with mirrored edges, not 23 pixels with black beyond the edge.
+      Resizing is antialiased, and crops are drawn as in torchvision: SimCLR's sampler also demands
+      0.1 of the area, and BYOL clips a crop that does not fit. SimCLR draws one sigma for a whole
+      batch, and this recipe one for each image.
+    - `dino`: the blur is a true Gaussian, not Pillow's box approximation.
+    - `fixmatch`: it is the source's `--augment=d.d.rac`, not its default, CTAugment. Corners that a
+      geometric op leaves are always grey; the source's turn black if a tone op follows.
+    - `yolov8`: a mosaic's images come from the batch, not from a buffer of recent ones. There is
+      one antialiased resampling, and HSV is in floating point. Boxes over 100 times as long as wide
+      are kept. The 1% of blur, grey and CLAHE that albumentations adds are left out. Evaluation is
+      on squares, not on rectangular batches.
+    - `lsj-copy-paste`: objects come from the batch, not from the whole data set.
+    - `ade20k`: a crop is not drawn again while one class fills over 75% of it, and the long side is
+      not capped at 2,048. Colours change as in Pillow and after the padding, where the source adds
+      ±32 levels of brightness and saturates in HSV. Evaluation fits each image into `size`, and not
+      to a short side of 512.
+
+    **Settings at second hand.** `rsb-*` follows mmpretrain's configs, with sizes and evaluation
+    from timm's `resnet50.a1_in1k` to `a3_in1k`. Its random filter, bilinear or bicubic, is the
+    default of timm's `train.py`; that the paper's runs kept it is an assumption. A1's smoothing,
+    the training size of `torchvision-v2` and the colour ranges of `ade20k` are from third parties'
+    copies.
+    """
     key = str(name).lower().replace("_", "-")
     checks.one_of("the recipe", key, _RECIPES)
     recipe = _RECIPES[key]

@@ -1,4 +1,4 @@
-"""Draws the pictures of docs/gallery.md, each from the code above it: python scripts/gallery.py
+"""Draws docs/batch.jpg and docs/gallery/ from the code in the docs: python scripts/gallery.py
 
 It needs scikit-image, which ships the photographs.
 """
@@ -20,7 +20,9 @@ from dali_mix.core.output_format import IMAGENET_MEAN, IMAGENET_STD
 from dali_mix.methods.crops import Crop
 
 PAGE = Path(__file__).parents[1] / "docs" / "gallery.md"
+README = PAGE.parents[1] / "README.md"
 SIZE, SHRINK, COUNT = 128, 2, 6
+README_SIZE, README_SEED = 160, 4
 BATCH: dict[str, Any] = {"repeats": 2, "shuffle": False, "flip": 0, "device": "cpu", "seed": 4}
 # Model-labelled, as (x, y, width, height) in scikit-image's photographs.
 BOXES = {
@@ -84,7 +86,32 @@ def detection_tiles(root: Path, methods: list[Any]) -> list[Tile]:
     return boxed_tiles(to_pictures(images, mean=0, std=1), targets, data.classes)
 
 
+def readme_tiles(root: Path) -> list[Tile]:
+    """A training batch with the README's methods, of three crops of each of four photographs."""
+    from skimage import data
+
+    for name in "astronaut", *BOXES:
+        (root / name).mkdir()
+        Image.fromarray(getattr(data, name)()).save(root / name / "image.png")
+    code = re.findall(r"(?s)augment=(\[.*?\])", README.read_text(encoding="utf-8"))[0]
+    options: dict[str, Any] = {
+        "crop": dm.RandomResizedCrop(README_SIZE),
+        "repeats": 3,
+        "shuffle": False,
+        "seed": README_SEED,
+    }
+    with dm.Loader(
+        root, 2 * COUNT, augment=parse(code), targets="pair", device="cpu", **options
+    ) as loader:
+        images, pairs = next(iter(loader))
+    captions = ([" + ".join(lines)] for lines in captions_of(pairs, loader.dataset))
+    return list(map(Tile, to_pictures(images, IMAGENET_MEAN, IMAGENET_STD), captions))
+
+
 def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        sheet = draw_sheet(readme_tiles(Path(folder)), COUNT)
+    sheet.save(PAGE.parent / "batch.jpg", quality=72, optimize=True)
     (PAGE.parent / "gallery").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as folder:
         write_photographs(Path(folder))

@@ -104,7 +104,12 @@ class RandAugment(NamedOpsMethod, PixelMethod):
 
     An infinite `magnitude_std` draws uniformly below `magnitude`. `ops` replaces the list of
     ops. With `weights`, an image's ops are drawn by weight without replacement, as in timm.
-    `magnitudes` replaces the style's map.
+    `magnitudes` replaces the style's map; `Policy` lists the ops and the maps.
+
+    Here and in the other pixel methods, colour ops, Sharpness, hue and nearest-neighbour geometry
+    equal Pillow 13.1's bit for bit, whichever Pillow is installed. Earlier releases differ by up to
+    one level for each op. Bilinear and bicubic geometry is within one level, but a pixel that
+    samples exactly the image's edge may show the fill.
     """
 
     num_ops: int = 2

@@ -92,8 +92,8 @@ class WarpMethod(SceneMethod):
 class Rotate(WarpMethod):
     """Turns counter-clockwise by an angle from ±`degrees`, or from that range, about `center`.
 
-    `expand` enlarges the image to hold all of the result, or in a batch of one size shrinks the
-    result to fit. `interpolation` is by default the crop's or the loader's.
+    It is torchvision's `RandomRotation`. `expand` enlarges the image to hold all of the result, or
+    in a batch of one size shrinks the result to fit. See `Affine` for `fill` and `interpolation`.
     """
 
     degrees: Range = 30
@@ -134,7 +134,29 @@ class Affine(WarpMethod):
 
     `degrees` (clockwise) and `shear` (along x, in degrees) are ± a number or a range, and four
     numbers shear along y too. `translate` is the largest shift, as shares of the width and the
-    height. `scale` is a range. `interpolation` is by default the crop's or the loader's.
+    height. `scale` is a range.
+
+    These rules hold for `Rotate`, `Perspective`, `Rot90` and `ScaleJitter` too:
+
+    - `fill` is a grey level or a colour in 0..255.
+    - Neighbours in a list compose into one map, with the crop or the resize, the flip and
+      `VerticalFlip`, and are resampled once. Each still cuts off what leaves its frame, and shows
+      its own fill. A crop with `padding_mode="reflect"`, or with `Splits`, is resampled by itself.
+    - The filter is the crop's or the loader's `interpolation`, and bilinear in `Augment`, where
+      torchvision turns with nearest. A method's own `interpolation` replaces it for the whole map,
+      in the images that the method applies to. Bilinear and bicubic filters widen where the map
+      shrinks the image, as Pillow's do, up to 64 taps along each axis of a turned image.
+    - A pixel shows the image if its centre lies inside, exactly as a mask does. torchvision blends
+      the fill into the edge.
+
+    The tests hold these bounds against torchvision v2, for the same parameters:
+
+    | Result | Bound |
+    |---|---|
+    | boxes and keypoints | 0.001 pixels; boxes 1 pixel with `expand=True` |
+    | nearest | equal, but for ties in under 0.2% of the pixels |
+    | bilinear, where nothing shrinks | 1 grey level |
+    | bilinear `Perspective(0.3)`, which torchvision does not antialias | 1.5 levels on average |
     """
 
     sees_overhang = True
@@ -174,7 +196,8 @@ class Affine(WarpMethod):
 class Perspective(WarpMethod):
     """Moves each corner inwards by up to `distortion_scale` of half the width and height.
 
-    `interpolation` is by default the crop's or the loader's.
+    It is torchvision's `RandomPerspective`, but a draw that would fold the image over is made
+    again. See `Affine` for `fill` and `interpolation`.
     """
 
     distortion_scale: float = 0.5
@@ -233,7 +256,7 @@ def _homographies(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Rot90(WarpMethod):
-    """Turns counter-clockwise by one of `turns` quarter turns.
+    """Turns counter-clockwise by one of `turns` quarter turns, exactly.
 
     An odd one swaps height and width, or in a batch of one size shrinks the result to fit.
     """
@@ -267,8 +290,9 @@ class ScaleJitter(WarpMethod):
 
     With a `crop` it is part of the crop, wherever it is listed: a factor of 1 is the crop's own
     scale, and the part is taken from the whole image. In a `DetectionLoader`, 1 is the scale at
-    which the image fits `size`. A result that is too small is padded with `fill`, by default the
-    crop's or the loader's.
+    which the image fits `size`. In `Augment`, or with `Splits`, it zooms the batch as it is. A
+    result that is too small is padded on the right or below with `fill`, by default the crop's or
+    the loader's.
     """
 
     scale_range: tuple[float, float] = (0.1, 2.0)

@@ -86,7 +86,10 @@ class MixMethod(Method, ABC):
 class MixUp(MixMethod):
     """Blends each image and its label with a partner's, by λ ~ Beta(`alpha`, `alpha`).
 
-    `mode` draws λ once for the "batch", for each "pair", or for each "sample".
+    `mode` draws λ and `p` once for the "batch", for each "pair" of mutual partners, or for each
+    "sample". In an odd batch, the sample without a pair borrows another's pixels. A partner is a
+    random other sample of the batch, and never a crop of the same image. A batch of one stays
+    unmixed.
     """
 
     alpha: float = 1.0
@@ -106,8 +109,8 @@ class CutMix(MixMethod):
 
     The box covers 1 − λ of the image before it is clipped, with λ ~ Beta(`alpha`, `alpha`).
     `minmax=(a, b)` instead draws each side between those shares of the image's, unclipped.
-    `correct_lam=False` keeps the drawn λ for the labels, as CutMix's first release did.
-    `mode` draws once for the "batch", for each "pair", or for each "sample".
+    The labels' weights are the counted shares of pixels. `correct_lam=False` keeps the drawn λ for
+    them, as CutMix's first release did. `mode` and partners are as for `MixUp`.
     """
 
     alpha: float = 1.0

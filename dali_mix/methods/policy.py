@@ -42,8 +42,34 @@ class PolicyArrays(NamedTuple):
 class Policy:
     """Sub-policies, each a list of (op, p, magnitude) steps, and the name of their magnitude map.
 
-    `magnitudes` is "torchvision" (magnitudes 0 to 9), "tpu", "timm", "timm-increasing",
-    "augmix" or "detection" (0 to 10), or "trivial" (0 to 30).
+    The ops are Identity, Invert, AutoContrast, Equalize, Posterize, Solarize, SolarizeAdd, the
+    enhancements Brightness, Color, Contrast and Sharpness, Rotate, ShearX, ShearY, TranslateX,
+    TranslateY, Cutout and SamplePairing. The first four need no magnitude.
+
+    `magnitudes` names the map from a magnitude to an op's argument. Magnitudes run from 0 to the
+    map's top, and s is the magnitude over the top:
+
+    | Map | Top | Translation | Enhancements | Posterize's bits | Solarize's threshold |
+    |---|---|---|---|---|---|
+    | `torchvision` | 9 | 150/331 of the size | 1 ± 0.9s | 8 − 4s | 255(1 − s) |
+    | `trivial` | 30 | 32 pixels | 1 ± 0.99s | 8 − 6s | 255(1 − s) |
+    | `tpu` | 10 | 250 pixels | 0.1 + 1.8s | 4s | 256s |
+    | `timm` | 10 | 0.45 of the size | 0.1 + 1.8s | 4s | 256s |
+    | `timm-increasing` | 10 | 0.45 of the size | 1 ± 0.9s | 4 − 4s | 256(1 − s) |
+    | `augmix` | 10 | a third of the size | 0.1 + 1.8s | 4 − 4s | 256(1 − s) |
+
+    Rotation reaches 30° and shear 0.3 (135° and 0.99 in `trivial`). Cutout's side reaches 60/331 of
+    the short side (200 pixels in `tpu` and `augmix`), and SamplePairing's weight 0.4. The fill is
+    128 in `tpu` and timm's maps, and otherwise 0. timm's maps sample bilinearly or bicubically at
+    random, `augmix` bilinearly, and the others by nearest neighbour. The map `detection`, whose top
+    is 10, has the ops of `DetectionAutoAugment`.
+
+    A policy file is JSON:
+
+    ```json
+    {"version": 1, "magnitudes": "torchvision", "sub_policies": [
+      [{"op": "Equalize", "p": 0.8}, {"op": "Rotate", "p": 0.6, "magnitude": 7}]]}
+    ```
     """
 
     sub_policies: Sequence[Sequence[Step]]

@@ -13,7 +13,7 @@ from dali_mix.tables import OpCode
 
 @dataclass(frozen=True)
 class Invert(ColorMethod):
-    """Replaces each value v by 255 − v."""
+    """Replaces each value v by 255 − v, as torchvision's `RandomInvert`."""
 
     p: Probability = 0.5
 
@@ -23,7 +23,7 @@ class Invert(ColorMethod):
 
 @dataclass(frozen=True)
 class Solarize(ColorMethod):
-    """Inverts the values at or above `threshold`, which is in 0..255 units."""
+    """Inverts the values at or above `threshold`, in 0..255 units, as `RandomSolarize`."""
 
     threshold: float = 128
     p: Probability = field(default=0.5, kw_only=True)
@@ -41,7 +41,7 @@ class Solarize(ColorMethod):
 
 @dataclass(frozen=True)
 class Posterize(ColorMethod):
-    """Keeps the highest `bits` of each value."""
+    """Keeps the highest `bits` of each value, from 0 to 8, as `RandomPosterize`."""
 
     bits: int = 4
     p: Probability = field(default=0.5, kw_only=True)
@@ -56,7 +56,7 @@ class Posterize(ColorMethod):
 
 @dataclass(frozen=True)
 class Equalize(ColorMethod):
-    """Flattens each channel's histogram."""
+    """Flattens each channel's histogram, as torchvision's `RandomEqualize`."""
 
     p: Probability = 0.5
 
@@ -66,7 +66,7 @@ class Equalize(ColorMethod):
 
 @dataclass(frozen=True)
 class AutoContrast(ColorMethod):
-    """Stretches each channel so that its lowest value is 0 and its highest 255."""
+    """Stretches each channel to run from 0 to 255, as torchvision's `RandomAutocontrast`."""
 
     p: Probability = 0.5
 
@@ -76,7 +76,7 @@ class AutoContrast(ColorMethod):
 
 @dataclass(frozen=True)
 class Sharpness(ColorMethod):
-    """A `sharpness_factor` of 0 smooths the image, 1 keeps it, and more sharpens it."""
+    """As `RandomAdjustSharpness`: a factor of 0 smooths, 1 keeps the image, and more sharpens."""
 
     sharpness_factor: float = 2.0
     p: Probability = field(default=0.5, kw_only=True)
@@ -94,7 +94,8 @@ class GaussianNoise(ColorMethod):
     """Adds independent normal noise to each value, and rounds the sum to a level in 0..255.
 
     As in torchvision, `mean` and `sigma` are in 0..1 units: a sigma of 0.1 is 25.5 levels.
-    Pixel ops work on uint8, so `clip` must be true.
+    Pixel ops work on uint8, so `clip` must be true. The result is the same on every device.
+    torchvision's uint8 path truncates the noise towards zero, where this rounds it.
     """
 
     mean: float = 0.0

@@ -27,7 +27,9 @@ MAX_COUNT = 64
 class View:
     """One way to show each sample, for `Loader(views=[...])`. What is left as None is the loader's.
 
-    All views of a sample come from one decode, with independent draws.
+    All views of a sample come from one decode, with independent draws. A mix needs a single view,
+    whose `count` draws share it. `for_eval` follows the first view. The loader's `crop=` and
+    `update(size=)` change only the views that have no crop of their own.
 
     Args:
         crop: such as `RandomResizedCrop(96)`.
@@ -35,6 +37,7 @@ class View:
         count: how many times it is drawn. Its tensor has count · B images, one draw after another.
         size: replaces the crop's size.
         flip: the chance of a horizontal flip.
+        mean, std, dtype, channels_last: this view's output format.
     """
 
     crop: Crop | None = None
