@@ -125,7 +125,7 @@ def test_a_task_page_starts_with_a_program_that_runs(page):
     assert any(python_blocks(opening))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=page_name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=page_name)
 def test_links_lead_somewhere(page):
     assert list(broken_links(page)) == []
 
