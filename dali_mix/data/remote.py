@@ -179,9 +179,8 @@ class Remote:
         def request() -> bytes:
             try:
                 options = {}
-                if (
-                    urls.scheme_of(url) == "hf"
-                ):  # no 5 MB read ahead, and no size from an old listing
+                if urls.scheme_of(url) == "hf":
+                    # No 5 MB read ahead, and no size from an old listing.
                     size = (expect or _fresh_info(filesystem, url)).size
                     options = {"cache_type": "none", "size": size}
                 content = filesystem.cat_file(url, start=start or None, end=end, **options)

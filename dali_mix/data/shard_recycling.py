@@ -13,12 +13,12 @@ import signal
 from functools import cache
 from pathlib import Path
 
+from dali_mix.core.page_cache import in_page_cache
 from dali_mix.core.private_files import open_private
 
 _LOCAL_FILE_SYSTEMS = ("ext4", "xfs")
 """A lease cannot tell of readers on other machines."""
 _MARK = "unsynced-"
-_libc = ctypes.CDLL(None)
 
 
 @cache
@@ -30,11 +30,8 @@ def _is_local(device: int) -> bool:
 
 def _is_cached(descriptor: int) -> bool:
     """Otherwise each write would first have to read the pages at its ends."""
-    resident = ctypes.c_ubyte()
     with mmap.mmap(descriptor, 1) as page:
-        address = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(page)))
-        _libc.mincore(address, ctypes.c_size_t(1), ctypes.byref(resident))
-    return bool(resident.value & 1)
+        return in_page_cache(ctypes.addressof(ctypes.c_char.from_buffer(page)), 1)
 
 
 @cache

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dali_mix.core.hashing import hash64
+from dali_mix.core.page_cache import in_page_cache
 from dali_mix.core.private_files import file_lock
 from dali_mix.render.backends.base import Borrowed
 from dali_mix.render.images import padded
@@ -218,9 +219,7 @@ class RecordLog:
 
     def _in_page_cache(self, offset: int, length: int) -> bool:
         pages = self.memory[offset - offset % mmap.PAGESIZE : offset + length]
-        flags = ctypes.create_string_buffer(-(-len(pages) // mmap.PAGESIZE))
-        _libc.mincore(ctypes.c_void_p(pages.ctypes.data), ctypes.c_size_t(len(pages)), flags)
-        return 0 not in flags.raw
+        return in_page_cache(pages.ctypes.data, len(pages))
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
