@@ -203,5 +203,5 @@ class _OpenedJpegs(_OpenedFiles):
     def decode(self, places: Places, boxes: np.ndarray) -> tuple[Images, np.ndarray]:
         if self.backend.gpu:
             return super().decode(places, boxes)
-        files, within = cut_to(self._files_at(places), boxes[places])
-        return self._source.decoding.regions(files, within), boxes[places][:, :2]
+        files, regions, corners = cut_to(self._files_at(places), boxes[places])
+        return self._source.decoding.regions(files, regions), corners

@@ -8,29 +8,33 @@ from dali_mix.decode.jpeg_form import cut_to, encode
 from dali_mix.decode.read import Files
 
 
-def pixels_in(content, box):
+def part(pixels, box):
     top, left, bottom, right = box
-    return np.asarray(Image.open(io.BytesIO(content)))[top:bottom, left:right]
+    return pixels[top:bottom, left:right]
 
 
-@pytest.mark.parametrize("cuttable", [True, False])
+@pytest.mark.parametrize("cuttable_share", [1, 0.5, 0])
 @pytest.mark.parametrize("channels", [1, 3])
-def test_a_cut_file_has_the_pixels_of_a_plain_jpeg(rng, channels, cuttable):
+def test_a_cut_file_has_the_pixels_of_a_plain_jpeg(rng, channels, cuttable_share):
     stored_bytes = cut_bytes = 0
-    for _ in range(300 if cuttable else 10):
-        size, quality = rng.integers(1, 70, 2), int(rng.integers(1, 101))
-        image = rng.integers(256, size=(*size, channels), dtype=np.uint8)
-        box = np.sort([rng.choice(side + 1, 2, replace=False) for side in size]).T.ravel()
-        plain = io.BytesIO()
-        Image.fromarray(image if channels == 3 else image[..., 0]).save(
-            plain, "JPEG", quality=quality
-        )
-        stored = encode([image], quality, cuttable, 1)
-        files, (within,) = cut_to(
-            Files(np.arange(1), stored, size[None], np.zeros(1, bool)), box[None]
-        )
-        (cut,), expected = files.contents, pixels_in(plain.getvalue(), box)
-        np.testing.assert_array_equal(pixels_in(cut, within), expected)
-        assert Image.open(io.BytesIO(cut)).size[::-1] == tuple(files.sizes[0])
-        stored_bytes, cut_bytes = stored_bytes + len(stored[0]), cut_bytes + len(cut)
-    assert (cut_bytes < 0.8 * stored_bytes) == cuttable
+    for count in range(1, 25):
+        sizes, quality = rng.integers(1, 70, (count, 2)), int(rng.integers(1, 101))
+        images = [rng.integers(256, size=(*size, channels), dtype=np.uint8) for size in sizes]
+        spans = [[rng.choice(side + 1, 2, replace=False) for side in size] for size in sizes]
+        boxes = np.sort(spans).transpose(0, 2, 1).reshape(-1, 4)
+        stored = [encode([each], quality, rng.random() < cuttable_share, 1)[0] for each in images]
+        whole = Files(np.arange(count), stored, sizes, np.zeros(count, bool))
+        files, regions, corners = cut_to(whole, boxes)
+        for place, (image, cut) in enumerate(zip(images, files.contents, strict=True)):
+            plain = io.BytesIO()
+            Image.fromarray(image if channels == 3 else image[..., 0]).save(
+                plain, "JPEG", quality=quality
+            )
+            decoded = np.asarray(Image.open(io.BytesIO(cut)))
+            assert decoded.shape[:2] == tuple(files.sizes[place])
+            np.testing.assert_array_equal(
+                part(part(decoded, regions[place]), boxes[place] - np.tile(corners[place], 2)),
+                part(np.asarray(Image.open(plain)), boxes[place]),
+            )
+            stored_bytes, cut_bytes = stored_bytes + len(stored[place]), cut_bytes + len(cut)
+    assert (cut_bytes < 0.9 * stored_bytes) == bool(cuttable_share)
