@@ -149,7 +149,10 @@ def webdataset(
 def litdata(
     setup: Setup, library: str = "torchvision", workers: int | None = None, threads: int = 1
 ) -> Batches:
-    """It has no HTTP client, and gets one through its own registry."""
+    """It has no HTTP client, and gets one through its own registry.
+
+    Its cache keeps the default limit, since it stalls once one as small as ours is full.
+    """
     from litdata import StreamingDataLoader, StreamingDataset
     from litdata.streaming.downloader import Downloader, register_downloader
     from litdata.streaming.resolver import Dir
@@ -172,7 +175,6 @@ def litdata(
         Dir(url=serve(setup.folder, LATENCY)),
         cache_dir=tempfile.mkdtemp(),
         shuffle=True,
-        max_cache_size=_disk_bytes(setup),
         transform=lambda sample: (transform(sample[0]), sample[1]),
     )
     return _from_workers(StreamingDataLoader, dataset, setup, workers)

@@ -4,7 +4,7 @@ import json
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, count, islice
 from typing import Any
@@ -179,17 +179,20 @@ def _encode_separated(
     return padded_lists(numbers[members], counts), classes
 
 
+def _in_usual_spelling(texts: list[str], known: Mapping[str, int]) -> list[str]:
+    """macOS writes é as two characters. The first of such equal spellings stands for all."""
+    if "".join(every := [*known, *texts]).isascii():
+        return texts
+    usual = {unicodedata.normalize("NFC", text): text for text in reversed(every)}
+    return [text if text in known else usual[unicodedata.normalize("NFC", text)] for text in texts]
+
+
 class _ClassNames:
     """Decides whether texts are classes' names or their numbers, and refuses what is in doubt."""
 
     def __init__(self, texts: list[str], classes: Classes | None, where: Where) -> None:
         self._known = None if classes is None else number_classes(classes)
-        # macOS writes é as two characters. The first of such equal spellings stands for all.
-        usual = {unicodedata.normalize("NFC", t): t for t in [*(self._known or ()), *texts][::-1]}
-        self._texts = [
-            text if text in (self._known or ()) else usual[unicodedata.normalize("NFC", text)]
-            for text in texts
-        ]
+        self._texts = _in_usual_spelling(texts, self._known or {})
         self._classes, self._where = classes, where
 
     def encode(self, prefer_numbers: bool) -> tuple[np.ndarray, Classes]:

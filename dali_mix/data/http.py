@@ -37,6 +37,12 @@ async def open_session(**options: Any) -> Any:
     return aiohttp.ClientSession(**defaults | options)
 
 
+def _widen_reads(transport: Any) -> None:
+    """asyncio takes 256 KiB at a time. On a fast link its loop is then a quarter of the work."""
+    if hasattr(transport, "max_size"):
+        transport.max_size = _BUFFER_BYTES
+
+
 def _quoted(url: str) -> str:
     """Escapes only what cannot be sent, since a signature covers the rest."""
     escaped = _LONE_PERCENT.sub("%25", url)
@@ -93,6 +99,7 @@ class Transfer:
             at, size = self._accept(response.status, response.headers)
             if response.status == 416:  # the range starts past the end
                 return
+            _widen_reads(response.connection and response.connection.transport)
             end = min((each for each in (self._end, size) if each is not None), default=None)
             async for chunk in response.content.iter_any():
                 wanted = chunk[self.position - at : None if end is None else max(end - at, 0)]

@@ -23,6 +23,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from dali_mix.core import checks
+from dali_mix.core.disk_blocks import allocate
 from dali_mix.core.files import cache_folder
 from dali_mix.core.private_files import file_lock, open_private, private_folder
 from dali_mix.data.retries import stop_event
@@ -255,6 +256,7 @@ class ShardFolder:
                 if has_room:
                     file.truncate(size)
             if has_room:
+                allocate(file.fileno(), held, size - held)
                 return
             if stop_event().wait(_POLL_SECONDS):
                 raise CancelledError

@@ -82,7 +82,7 @@ def _scan(file: BinaryIO, options: IndexOptions, stamp: list[int]) -> ShardIndex
         sample = SampleReader(file.fileno(), key, members)
         images.add(extension := sample.image(options.image))
         index.names.append(members[extension].name)
-        index.offsets.append(members[extension].offset_data)
+        index.offsets.append(members[extension].offset)
         index.lengths.append(members[extension].size)
         if options.labeled:
             try:

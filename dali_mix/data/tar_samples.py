@@ -1,10 +1,8 @@
 """The samples of one tar shard: which files belong together, and what they say."""
 
-import copy
 import io
 import json
 import os
-import tarfile
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from functools import cache
@@ -16,12 +14,13 @@ import numpy as np
 from dali_mix.data.folder import is_clutter
 from dali_mix.data.formats import has_image_extension
 from dali_mix.data.rows import usual_columns
+from dali_mix.data.tar_headers import Member
 from dali_mix.errors import NoLabelsError
 
 _MAX_ENTRY_BYTES = 1 << 24
 _USUAL_OTHERS = frozenset({"cls", "json", "txt"})
 """These spare each sample a look at Pillow's plugins."""
-Members = dict[str, tarfile.TarInfo]
+Members = dict[str, Member]
 """One sample's files, by extension."""
 
 
@@ -37,23 +36,18 @@ def parse_source(source: str) -> tuple[str, str]:
 
 
 def group_members(
-    archive: Iterable[tarfile.TarInfo], dotted_keys: bool | None
+    archive: Iterable[Member], dotted_keys: bool | None
 ) -> tuple[dict[str, Members], list[str]]:
     """Each sample's files by their shared key, and the names of files that are in no sample."""
     samples: dict[str, Members] = defaultdict(dict)
-    files: dict[str, tarfile.TarInfo] = {}
     for member in archive:
         name = member.name
         # Clutter has a part that starts with a dot or two underscores, and few names do.
         is_odd = name.startswith(".") or "/." in name or "__" in name
-        if member.isdir() or (is_odd and is_clutter(name)):
+        if is_odd and is_clutter(name):
             continue
-        if member.islnk() and member.linkname in files:  # how tar stores a file's second name
-            member = copy.copy(files[member.linkname])
-            member.name = name
-        if not member.isfile() or member.issparse():
+        if not member.is_plain:
             raise ValueError(f"expected plain files, got the link or special file {name!r}")
-        files[name] = member
         folder, slash, base = name.rpartition("/")
         stem, _, extension = base.rpartition(".") if dotted_keys else base.partition(".")
         members = samples[folder + slash + stem]
@@ -153,14 +147,14 @@ class SampleReader:
                 raise ValueError(f"expected {what} in {member.name!r}, but {error}") from None
         return self._contents[extension]
 
-    def _parse(self, member: tarfile.TarInfo, extension: str) -> Any:
+    def _parse(self, member: Member, extension: str) -> Any:
         if member.size > _MAX_ENTRY_BYTES:
             raise ValueError(f"it has more than {_MAX_ENTRY_BYTES:,} bytes")
-        content = os.pread(self._descriptor, member.size, member.offset_data)
+        content = member.content or os.pread(self._descriptor, member.size, member.offset)
         if extension.endswith("npy"):
             array = np.lib.format.read_array(io.BytesIO(content), allow_pickle=False)
             if array.dtype.kind not in "biuf":
                 raise ValueError(f"it holds {array.dtype}")
             return array.tolist()
-        text = content.decode("utf-8-sig")
+        text = content.decode().removeprefix("\ufeff")  # the "utf-8-sig" codec is slow
         return json.loads(text) if extension.endswith("json") else text.rstrip("\r\n")

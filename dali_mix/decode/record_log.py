@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dali_mix.core.disk_blocks import allocate, punch_hole
 from dali_mix.core.hashing import hash64
 from dali_mix.core.page_cache import in_page_cache
 from dali_mix.core.private_files import file_lock
@@ -38,7 +39,6 @@ RECORD = np.dtype(
 )
 _DESCRIPTION_BYTES = RECORD.fields["offset"][1]  # type: ignore[index]
 _LOCK_SECONDS = 10.0
-_ALLOCATE, _PUNCH_HOLE = 0, 3  # the latter is FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE
 _MAX_PARTS = os.sysconf("SC_IOV_MAX")
 _PROBED_IMAGES, _BATCHES_AFTER_A_MISS = 8, 64
 
@@ -92,7 +92,7 @@ def reclaim(files: LogFiles) -> None:
     )
     for number in np.flatnonzero(sound & ~live).tolist():
         span = starts[number], records["length"][number]
-        if not overlaps[number] and not _fallocate(images, _PUNCH_HOLE, *span):
+        if not overlaps[number] and not punch_hole(images, *span):
             break  # this file system has no holes
         records["length"][number] = 0
         os.pwrite(index, records[number].tobytes(), number * RECORD.itemsize)
@@ -112,11 +112,6 @@ def _write(descriptor: int, parts: list[np.ndarray], offset: int) -> None:
         while whole < len(parts) and count >= len(parts[whole]):
             count, whole = count - len(parts[whole]), whole + 1
         parts = [part[count:] for part in parts[whole : whole + 1]] + parts[whole + 1 :]
-
-
-def _fallocate(descriptor: int, mode: int, offset: int, length: int) -> bool:
-    """Whether it worked. `os.posix_fallocate` has no modes, and emulates it slowly if it fails."""
-    return not _libc.fallocate(descriptor, mode, ctypes.c_long(offset), ctypes.c_long(length))
 
 
 class _Mapping:
@@ -256,8 +251,7 @@ class RecordLog:
             if end + slot <= limit:
                 spans[:, place], end = (end, len(content)), end + slot
                 parts += content, np.zeros(slot - len(content), np.uint8)
-        # Or the file system would reserve each block by itself, which takes a third of the time.
-        _fallocate(self._images, _ALLOCATE, start, end - start)
+        allocate(self._images, start, end - start)
         try:
             _write(self._images, parts, start)
         except OSError:

@@ -18,20 +18,19 @@ def archive(path, rng, form, names):
     return path
 
 
-def listed(members):
-    return [(m.name, m.offset_data, m.size) for m in members if m.isfile()]
-
-
 @pytest.mark.parametrize("form", [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
 @pytest.mark.parametrize("odd", [None, "é.jpg", "x" * 100, "d" * 90 + "/" + "n" * 90])
 def test_members_are_those_that_tarfile_finds(tmp_path, rng, monkeypatch, form, odd):
     names = ["folder", *(f"folder/{n}.jpg" for n in range(20)), *[odd] * bool(odd)]
     with tarfile.open(path := archive(tmp_path / "a.tar", rng, form, names)) as reference:
-        expected = listed(reference)
+        expected = [(m.name, m.offset_data, m.size) for m in reference if m.isfile()]
     if not odd:
         monkeypatch.delattr(tarfile, "open")
     with path.open("rb") as file:
-        assert listed(tar_headers.list_members(file)) == expected
+        members = tar_headers.list_members(file)
+    assert [(m.name, m.offset, m.size) for m in members] == expected
+    content = path.read_bytes()
+    assert all(m.content in (None, content[m.offset : m.offset + m.size]) for m in members)
 
 
 @pytest.mark.parametrize("seed", range(20))
