@@ -15,13 +15,15 @@ import dali_mix as dm
 from benchmarks.contenders import ours, with_ffcv
 from benchmarks.contenders.common import Batches, consume, loading
 from benchmarks.contenders.lineup import PEERS
-from benchmarks.data import Store
+from benchmarks.data import Store, decoded_bytes
 from benchmarks.declare import Case, Contender, Epoch, Setup, Suite, Target, against, against_peers
 from benchmarks.figures import OURS, RATE
+from benchmarks.touched_memory import in_touched_memory
 
 _FFCV, _NO_CACHE, _ONE_RANK = "FFCV, crop and flip", f"{OURS}, no cache", f"{OURS}, one rank"
 _PIXELS, _JPEG = "disk cache, pixels", "disk cache, JPEG"
 _LARGE, _FILLING, _MEMORY = "disk cache, 12-megapixel files", "filling epoch", "ranks' memory"
+_FILLING_WARM, _FILLING_TURNS = "filling epoch, in touched memory", 7
 _CACHE_MB = "MB for the cache"
 _QUALITY, _RANKS, _EPOCHS, _PATIENCE_SECONDS = 90, 4, 3, 100
 
@@ -34,13 +36,17 @@ def _from_disk(setup: Setup, **settings: Any) -> Batches:
     return batches
 
 
-def _first_epoch(setup: Setup, fills: bool) -> Epoch:
+def _first_epoch(setup: Setup, fills: bool, warm: bool) -> Epoch:
+    # The cache's pages, and as many again for the loader's own buffers.
+    needed = 2 * decoded_bytes(setup.folder)
+
     def measure() -> dict[str, float]:
         with tempfile.TemporaryDirectory() as folder:
             cache = dm.Cache("disk", folder=folder) if fills else None
             with ours.file_loader(setup, cache=cache) as loader:
+                batches = in_touched_memory(loader, needed) if warm else loader
                 start = time.perf_counter()
-                images = consume(loader.__iter__, setup)()
+                images = consume(batches.__iter__, setup)()
                 assert isinstance(images, int)
                 return {RATE: images / (time.perf_counter() - start)}
 
@@ -95,9 +101,10 @@ def cases(base: Setup) -> Iterator[Case]:
     few = replace(base, batch_size=batch_size, images=2 * batch_size * max(base.cores, 2))
     shrinking = Contender(OURS, "ours", loading(_from_disk, short_side=512))
     yield Case(_LARGE, few, [shrinking, *PEERS], _large_files)
-    filling = Contender(OURS, "ours", partial(_first_epoch, fills=True))
-    plain = Contender(_NO_CACHE, "reference", partial(_first_epoch, fills=False))
-    yield Case(_FILLING, base, [filling, plain])
+    for name, warm in ((_FILLING, False), (_FILLING_WARM, True)):
+        filling = Contender(OURS, "ours", partial(_first_epoch, fills=True, warm=warm))
+        plain = Contender(_NO_CACHE, "reference", partial(_first_epoch, fills=False, warm=warm))
+        yield Case(name, base, [filling, plain], turns=_FILLING_TURNS)
     four = Contender(OURS, "ours", partial(_cache_memory, ranks=_RANKS))
     one = Contender(_ONE_RANK, "reference", partial(_cache_memory, ranks=1))
     # In batches this large, the decoder's buffers reach their limit with or without a cache.
@@ -114,6 +121,7 @@ TARGETS = [
         device=None,
     ),
     Target("the filling epoch, against no cache", against(_FILLING, _NO_CACHE), 0.7, device=None),
+    Target("the same, in touched memory", against(_FILLING_WARM, _NO_CACHE), 0.7, device=None),
     Target(
         "host memory of four ranks' cache=\"ram\", against one's",
         lambda f: f.median(_MEMORY, OURS, _CACHE_MB) / f.median(_MEMORY, _ONE_RANK, _CACHE_MB),
