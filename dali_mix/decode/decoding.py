@@ -18,6 +18,9 @@ from dali_mix.render.images import Images, byte_counts, empty_batch
 
 CHANNELS = 3
 _MAX_SINGLE_FALLBACKS = 2  # each costs a decode of the batch, so after them Pillow takes it all
+_COLUMNS_WORTH_A_COPY = 128
+"""DALI's CPU decoder copies each row that is not whole, just after libjpeg has written it past the
+processor's cache. That takes longer than decoding this many more pixels."""
 
 
 def define_graph(
@@ -92,6 +95,14 @@ class Decoding:
     def regions(self, files: Files, boxes: np.ndarray) -> Images:
         """The (top, left, bottom, right) part of each image, left in DALI's buffers."""
         return self._images(self._run(self._cropping, files, boxes), boxes[:, 2:] - boxes[:, :2])
+
+    def around(self, files: Files, boxes: np.ndarray) -> tuple[Images, np.ndarray]:
+        """Regions that hold the boxes, and their corners in the whole images."""
+        if not self._backend.gpu:
+            widths, boxes = files.sizes[:, 1], boxes.copy()
+            nearly_whole = widths - boxes[:, 3] + boxes[:, 1] <= _COLUMNS_WORTH_A_COPY
+            boxes[nearly_whole, 1], boxes[nearly_whole, 3] = 0, widths[nearly_whole]
+        return self.regions(files, boxes), boxes[:, :2]
 
     def windows(self, files: Files, windows: np.ndarray, size: tuple[int, int]) -> torch.Tensor:
         """A channels-last batch of `windows` that lie inside their images."""

@@ -171,7 +171,7 @@ class _OpenedFiles(Opened):
     def decode(self, places: Places, boxes: np.ndarray) -> tuple[Images, np.ndarray]:
         store, boxes = self._store, boxes[places]
         if not store:
-            return self._source.decoding.regions(self._files_at(places), boxes), boxes[:, :2]
+            return self._source.decoding.around(self._files_at(places), boxes)
         indices, fresh = self._indices[places], self._fresh[places]
         if not fresh.any():
             return store.get(indices, boxes)
@@ -203,5 +203,6 @@ class _OpenedJpegs(_OpenedFiles):
     def decode(self, places: Places, boxes: np.ndarray) -> tuple[Images, np.ndarray]:
         if self.backend.gpu:
             return super().decode(places, boxes)
-        files, regions, corners = cut_to(self._files_at(places), boxes[places])
-        return self._source.decoding.regions(files, regions), corners
+        files, within = cut_to(self._files_at(places), boxes := boxes[places])
+        images, corners = self._source.decoding.around(files, within)
+        return images, corners + boxes[:, :2] - within[:, :2]

@@ -85,13 +85,10 @@ def _cut(stored: np.ndarray, size: list[int], box: list[int]) -> tuple[np.ndarra
     return file, shown
 
 
-def cut_to(files: Files, boxes: np.ndarray) -> tuple[Files, np.ndarray, np.ndarray]:
-    """Smaller files, the regions of them that hold the boxes, and those regions' old corners."""
+def cut_to(files: Files, boxes: np.ndarray) -> tuple[Files, np.ndarray]:
+    """Smaller files that hold the same pixels in their boxes, and those boxes within them."""
     cuts = map(_cut, files.contents, files.sizes.tolist(), boxes.tolist())
     contents, parts = zip(*cuts, strict=True)
     corners, ends = np.hsplit(np.array(parts), 2)
-    regions = boxes - np.tile(corners, 2)
-    # DALI copies each row of a narrower region once more, which takes an eighth of its time.
-    regions[:, 1], regions[:, 3] = 0, ends[:, 1] - corners[:, 1]
     smaller = Files(files.indices, list(contents), ends - corners, files.compact)
-    return smaller, regions, corners + regions[:, :2]
+    return smaller, boxes - np.tile(corners, 2)

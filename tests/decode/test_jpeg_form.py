@@ -24,7 +24,7 @@ def test_a_cut_file_has_the_pixels_of_a_plain_jpeg(rng, channels, cuttable_share
         boxes = np.sort(spans).transpose(0, 2, 1).reshape(-1, 4)
         stored = [encode([each], quality, rng.random() < cuttable_share, 1)[0] for each in images]
         whole = Files(np.arange(count), stored, sizes, np.zeros(count, bool))
-        files, regions, corners = cut_to(whole, boxes)
+        files, within = cut_to(whole, boxes)
         for place, (image, cut) in enumerate(zip(images, files.contents, strict=True)):
             plain = io.BytesIO()
             Image.fromarray(image if channels == 3 else image[..., 0]).save(
@@ -33,7 +33,7 @@ def test_a_cut_file_has_the_pixels_of_a_plain_jpeg(rng, channels, cuttable_share
             decoded = np.asarray(Image.open(io.BytesIO(cut)))
             assert decoded.shape[:2] == tuple(files.sizes[place])
             np.testing.assert_array_equal(
-                part(part(decoded, regions[place]), boxes[place] - np.tile(corners[place], 2)),
+                part(decoded, within[place]),
                 part(np.asarray(Image.open(plain)), boxes[place]),
             )
             stored_bytes, cut_bytes = stored_bytes + len(stored[place]), cut_bytes + len(cut)
