@@ -117,6 +117,15 @@ INLINE void pair_with(const Chain partner, bool planar, float weight, View image
 INLINE void change_colors(const Op& op, View image) {
   const float value = op.value;
   const u8 fill[3] = {op.fill[0], op.fill[1], op.fill[2]};
+#ifdef AVX2
+  if (CHANNELS == 3 && (op.code == COLOR || op.code == PERMUTE)) {
+    int done = 0;
+    for (int y = 0; y < image.height; ++y)
+      done = op.code == COLOR ? saturate_in_vectors(image.at(y, 0), image.width, value)
+                              : permute_in_vectors(image.at(y, 0), image.width, fill);
+    image = image.from_column(done);
+  }
+#endif
   if (op.code == COLOR) {
     each_pixel<true>(image, [=](u8* pixel, int, int) {
       const int grey = luma(pixel);

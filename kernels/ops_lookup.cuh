@@ -24,7 +24,10 @@ INLINE void measure(int code, View band, Statistics& own) {
       for (int y = 0; y < band.height; ++y)
         for (int left = 0; left < band.width; left += 1 << 24) {
           u32 part = 0;
-          const View run{band.at(y, left), band.pitch, 1, min(band.width - left, 1 << 24)};
+          View run{band.at(y, left), band.pitch, 1, min(band.width - left, 1 << 24)};
+#ifdef AVX2
+          if (CHANNELS == 3) run = run.from_column(add_luma_in_vectors(run.pixels, run.width, part));
+#endif
           each_pixel<false>(run, [&](const u8* pixel, int, int) { part += luma(pixel); });
           sum += part;
         }
@@ -86,10 +89,11 @@ INLINE u8 map_value(const Op& op, int v, int mean) {
 
 // A CPU computes a vector faster than it looks one up. Each op gets a loop of its own, on bytes.
 INLINE void compute_values(const Op& op, int mean, View band) {
-  const auto replace_each = [=](auto change) {
+  int first = 0;
+  const auto replace_each = [&](auto change) {
     for (int y = 0; y < band.height; ++y) {
       u8* row = band.at(y, 0);
-      for (int i = 0; i < band.width * CHANNELS; ++i) row[i] = change(row[i]);
+      for (int i = first, end = band.width * CHANNELS; i < end; ++i) row[i] = change(row[i]);
     }
   };
   if (op.code == POSTERIZE) {
@@ -105,6 +109,10 @@ INLINE void compute_values(const Op& op, int mean, View band) {
     if (kept < 256) replace_each([=](u8 v) { return v < threshold ? v : u8(~v); });
   } else {
     const float factor = op.value;
+#ifdef AVX2
+    for (int y = 0; y < band.height; ++y)
+      first = blend_in_vectors(mean, band.at(y, 0), band.width * CHANNELS, factor);
+#endif
     replace_each([=](u8 v) { return blend(mean, v, factor); });
   }
 }

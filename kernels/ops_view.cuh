@@ -8,6 +8,7 @@ struct View {
   __device__ View band(Range rows) const {
     return {at(rows.first, 0), pitch, rows.last - rows.first, width};
   }
+  __device__ View from_column(int x) const { return {at(0, x), pitch, height, width - x}; }
 };
 
 // Floats order as their bits do, if one is not negative. A compiler makes these one instruction,
@@ -23,9 +24,11 @@ INLINE u8 blend(float base, float value, float factor) {
   return int(at_most(at_least_0(mixed), 255));
 }
 
+constexpr int LUMA_RED = 19595, LUMA_GREEN = 38470, LUMA_BLUE = 7471;  // of 65,536
+
 INLINE int luma(const u8* pixel) {
   if (CHANNELS == 1) return pixel[0];
-  return (19595 * pixel[0] + 38470 * pixel[1] + 7471 * pixel[2] + 32768) >> 16;
+  return (LUMA_RED * pixel[0] + LUMA_GREEN * pixel[1] + LUMA_BLUE * pixel[2] + 32768) >> 16;
 }
 
 INLINE u8 source_value(const Chain& chain, bool planar, i64 pixel, int c) {

@@ -11,6 +11,9 @@
 #endif
 #include "ops_rows.cuh"
 #include "ops_view.cuh"
+#ifdef AVX2
+#include "ops_color_avx2.h"
+#endif
 #include "ops_lookup.cuh"
 #include "ops_color.cuh"
 #include "ops_spatial.cuh"
