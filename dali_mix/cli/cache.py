@@ -9,14 +9,18 @@ from tqdm import tqdm
 
 from dali_mix.cli.data_options import DataSource, add_data_arguments, pixel_arguments
 from dali_mix.data.array import ImageArray
+from dali_mix.data.base import BaseDataset
 from dali_mix.data.shard_folder import ShardFolder
 from dali_mix.decode.cache import Cache
 from dali_mix.decode.settings import Decoder
 from dali_mix.decode.store_folder import StoreInfo, stores_folder, stores_in
 from dali_mix.detection import DetectionDataset, DetectionLoader
+from dali_mix.engine.base_loader import BaseLoader
 from dali_mix.errors import printable
 from dali_mix.loader import Loader
 from dali_mix.methods.crops import CenterCrop
+from dali_mix.segmentation.data import SegmentationDataset
+from dali_mix.segmentation.loader import SegmentationLoader
 
 _ABOUT = """\
 With DATA it fills the cache, and the exit status is 1 unless every image is then
@@ -57,6 +61,17 @@ def _line(store: StoreInfo) -> str:
     return printable(f"{_id(store)}  {store.bytes / 1e6:10,.1f} MB  {count}  {data}  {settings}")
 
 
+def _loader(data: BaseDataset, options: dict[str, Any]) -> BaseLoader[Any, Any]:
+    if isinstance(data, ImageArray):
+        raise ValueError("expected data with images to decode, got an ImageArray")
+    if isinstance(data, DetectionDataset):
+        return DetectionLoader(data, _BATCH_SIZE, size=8, **options)
+    if isinstance(data, SegmentationDataset):
+        ignored = data.ignore_index
+        return SegmentationLoader(data, _BATCH_SIZE, size=8, ignore_index=ignored, **options)
+    return Loader(data, _BATCH_SIZE, crop=CenterCrop(8), **options)
+
+
 def _fill(arguments: argparse.Namespace) -> int:
     settings = arguments.budget, arguments.short_side, arguments.folder, arguments.quality
     options: dict[str, Any] = {
@@ -72,13 +87,7 @@ def _fill(arguments: argparse.Namespace) -> int:
         **pixel_arguments(arguments),
     }
     data = DataSource(arguments).open()
-    if isinstance(data, ImageArray):
-        raise ValueError("expected data with images to decode, got an ImageArray")
-    loader = (
-        DetectionLoader(data, _BATCH_SIZE, size=8, **options)
-        if isinstance(data, DetectionDataset)
-        else Loader(data, _BATCH_SIZE, crop=CenterCrop(8), **options)
-    )
+    loader = _loader(data, options)
     with loader, tqdm(total=len(data), unit="image", desc="Caching") as progress:
         for images, _ in loader:
             progress.update(len(images))

@@ -1,4 +1,5 @@
 import pytest
+from PIL import Image
 
 import dali_mix as dm
 from dali_mix.cli import main
@@ -25,6 +26,18 @@ def test_a_loader_finds_what_was_filled(cache, numbered_folder, tmp_path, monkey
     settings = dm.Cache("disk", folder=tmp_path / "cache", **form)
     for images, targets in small_loader(numbered_folder, cache=settings):
         assert numbers_in(images) == targets.tolist()
+
+
+def test_images_with_masks_are_filled(cache, tmp_path, monkeypatch):
+    for name in ("images", "masks"):
+        (tmp_path / name).mkdir()
+        Image.new("L", (12, 10), 200).save(tmp_path / name / "0.png")
+    options = "--classes", "sky", "--ignore-index=200", "--device=cpu"
+    assert cache(tmp_path, *options)[0] == 0
+    monkeypatch.delattr(Reader, "read")
+    data = dm.SegmentationFolder(tmp_path / "images", tmp_path / "masks")
+    settings = dm.Cache("disk", folder=tmp_path / "cache")
+    assert len(list(dm.SegmentationLoader(data, 1, size=8, cache=settings, device="cpu"))) == 1
 
 
 def test_stores_are_listed_and_cleared_and_nothing_else(cache, numbered_folder, tmp_path):
