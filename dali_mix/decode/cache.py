@@ -40,7 +40,8 @@ class Cache:
     **Your own data set** is not called for a cached sample: up to 512 MiB of labels and fields are
     kept in memory. It is read again when its attributes change between epochs, as with
     `data.epoch = 3`. A sample that then has another image bypasses the cache, with a warning.
-    After a change elsewhere, such as in a database, call `loader.close()`.
+    After a change elsewhere, such as in a database, call `loader.close()`. PIL images and arrays
+    are stored by their place in the data set, so another split stores them again.
 
     **In memory**, ranks share a memfd, which takes no room in `/dev/shm` and ends with the last of
     them. They find it through `/proc`, so they need one user and one container. `top` shows all of
@@ -54,7 +55,8 @@ class Cache:
     `index` with 64 bytes and an XXH3 checksum for each image. It holds no labels. Stores of another
     format are never read, but can be listed and cleared. A folder that cannot be written is an
     `OSError`. If a job is suspended while it writes, the others wait 10 s, warn, and go on without
-    storing. A store may be cleared during a run, and its space is free once that ends.
+    storing. A store may be cleared during a run, and its space is free once that ends. One run adds
+    at most 8 TiB.
 
     Args:
         where: "gpu" for each rank's own GPU, "ram" for one copy that a machine's ranks share, or

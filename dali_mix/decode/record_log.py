@@ -39,6 +39,8 @@ RECORD = np.dtype(
 )
 _DESCRIPTION_BYTES = RECORD.fields["offset"][1]  # type: ignore[index]
 _LOCK_SECONDS = 10.0
+_MAX_GROWTH = 8 << 40
+"""A process has 128 TiB of addresses, and a cluster's file system may be far larger."""
 _MAX_PARTS = os.sysconf("SC_IOV_MAX")
 _PROBED_IMAGES, _BATCHES_AFTER_A_MISS = 8, 64
 
@@ -129,9 +131,10 @@ class _Mapping:
 class RecordLog:
     """One process's view of the files. It never writes to the map, so a full disk is an error."""
 
-    def __init__(self, files: LogFiles, growth: int, writable: bool = False) -> None:
-        """It sees what is there and `growth` more bytes. Page-locking needs a `writable` map."""
+    def __init__(self, files: LogFiles, budget: int, writable: bool = False) -> None:
+        """It sees what is there and `budget` more bytes. Page-locking needs a `writable` map."""
         self._files, self._images, self._index = files, files.images.fileno(), files.index.fileno()
+        growth = min(budget + budget // 4, _MAX_GROWTH)  # killed writers leave gaps
         reach = os.fstat(self._images).st_size + growth + mmap.PAGESIZE
         reach -= reach % mmap.PAGESIZE
         mapping = _Mapping(self._images, reach, writable)

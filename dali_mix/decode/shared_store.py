@@ -91,15 +91,15 @@ class SharedStore(ImageStore):
         else:
             self._place, self._budget = "memory", settings.bytes_allowed(backend)
             files = open_in_memory(store_name(about | {"budget": self._budget}))
-            self._records = RecordLog(files, 2 * self._budget, self._can_page_lock)
+            self._records = RecordLog(files, self._budget, self._can_page_lock)
 
     def _open_on_disk(self, about: dict[str, Any]) -> None:
         folder, budget = stores_folder(self.settings.folder), self.settings.budget
         self._place = str(folder)
         try:
-            files, disk = open_on_disk(folder, about), shutil.disk_usage(folder)
-            self._records = RecordLog(files, disk.free)
-            self._budget = disk.total if budget is None else int(budget)
+            files = open_on_disk(folder, about)
+            self._budget = shutil.disk_usage(folder).total if budget is None else int(budget)
+            self._records = RecordLog(files, self._budget)
         except OSError as error:
             if error.errno not in _FULL:
                 error.add_note("dm.Cache's folder= or $DALI_MIX_CACHE names another folder")
@@ -229,18 +229,19 @@ class SharedStore(ImageStore):
             self._source_sizes[indices] = records["source_size"]
             self._count += len(np.unique(indices))
 
-    def _room(self) -> int:
+    def _room(self, least: int = 1) -> int:
         room = self._budget - self.bytes_used
         if room > 0 and self._on_disk and self.settings.budget is None:
             with suppress(FileNotFoundError):  # it was cleared, and lives on until we close it
                 disk = shutil.disk_usage(self._place)
                 headroom = min(int(disk.total * _DISK_HEADROOM), _MAX_DISK_HEADROOM_BYTES)
-                if (room := disk.free - headroom) <= 0:
+                if (room := disk.free - headroom) < least:
                     self._stop_growing("the disk is nearly full")
         return room
 
     def reserve(self, indices: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-        lengths, room = padded(byte_counts(sizes, self._channels)), self._room()
+        lengths = padded(byte_counts(sizes, self._channels))
+        room = self._room(int(lengths.min()))
         fits = self._lacking(indices) & (lengths <= room)
         return np.asarray(fits & ((lengths * fits).cumsum() - lengths < room))
 
@@ -257,7 +258,7 @@ class SharedStore(ImageStore):
     ) -> None:
         """Keep as many as fit of these images' pixels or JPEGs."""
         places = np.flatnonzero(self._lacking(indices))
-        places = places[np.unique(self._versions[indices[places]], return_index=True)[1]]
+        places = places[np.unique(self._names[indices[places]], return_index=True)[1]]
         if not len(places) or self._room() <= 0:
             return
         new, records = indices[places], np.zeros(len(places), RECORD)

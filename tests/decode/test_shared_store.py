@@ -155,6 +155,11 @@ def test_every_kind_of_data_is_decoded_once_and_never_stale(tmp_path, kind, monk
     assert sorted(os.listdir(only_store(folder).path)) == ["about.json", "images", "index"]
 
 
+def test_equal_images_in_one_batch_are_all_kept(read):
+    run(as_rows([Image.new("RGB", (12, 10))] * 6), 2)
+    assert len(read) == 6
+
+
 def test_a_users_images_are_read_once_in_a_run(read):
     run(as_rows(map(flat, range(6))), 3)
     assert sorted(read) == list(range(6))
@@ -344,12 +349,41 @@ def test_reads_are_begun_early_only_once_an_image_is_out_of_memory(monkeypatch):
     assert hints == [32, 1 << 22, 48, 5000]
 
 
-def test_a_default_cache_leaves_room_on_the_disk(numbered_folder, folder, monkeypatch, caplog):
-    usage = shutil.disk_usage(numbered_folder)._replace(total=10**9, free=10**8 - 1)
+@pytest.mark.parametrize("room", [-1, 100])
+def test_a_default_cache_leaves_room_on_the_disk(
+    numbered_folder, folder, monkeypatch, caplog, room
+):
+    usage = shutil.disk_usage(numbered_folder)._replace(total=10**9, free=10**8 + room)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
     assert levels(numbered_folder) == [*range(37)]
     assert "nearly full" in caplog.text
     assert only_store(folder).images == 0
+
+
+@pytest.mark.parametrize("budget", [None, 1e9, 1e15])
+def test_a_file_system_may_be_larger_than_the_address_space(
+    numbered_folder, folder, monkeypatch, budget
+):
+    usage = shutil.disk_usage(numbered_folder)._replace(total=1 << 51, free=1 << 50)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    assert levels(numbered_folder, cache=dm.Cache("disk", budget)) == [*range(37)]
+    assert only_store(folder).images == 37
+
+
+def test_a_budget_past_the_free_space_ends_in_a_warning(photo_folder, monkeypatch, caplog):
+    usage, pwritev = shutil.disk_usage(photo_folder)._replace(free=4096), os.pwritev
+
+    def filling(descriptor, parts, offset):
+        if offset + sum(map(len, parts)) > usage.free:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return pwritev(descriptor, parts, offset)
+
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    monkeypatch.setattr(os, "pwritev", filling)
+    assert_same_batches(
+        run(photo_folder, cache=dm.Cache("disk", 1e9)), run(photo_folder, cache=None)
+    )
+    assert caplog.text.count("No space left on device") == 1
 
 
 def test_a_stopped_job_does_not_stop_another(numbered_folder, folder, monkeypatch, caplog):
