@@ -258,8 +258,7 @@ class MapDataset(BaseDataset):
 
     @property
     def origin(self) -> str:
-        kind = type(self._data)
-        return f"{kind.__module__.partition('.')[0].strip('_')}.{kind.__name__}"
+        return type(self._data).__name__  # its module differs where its file is the script
 
     def describe(self, index: int) -> str:
         try:

@@ -160,6 +160,12 @@ def test_equal_images_in_one_batch_are_all_kept(read):
     assert len(read) == 6
 
 
+def test_a_class_has_one_store_whether_its_file_is_run_or_imported(folder):
+    for module in ("train", "__main__", "__mp_main__"):
+        run(type("Photos", (list,), {"__module__": module})(as_rows(map(flat, range(6)))))
+    assert only_store(folder).images == 6
+
+
 def test_a_users_images_are_read_once_in_a_run(read):
     run(as_rows(map(flat, range(6))), 3)
     assert sorted(read) == list(range(6))
