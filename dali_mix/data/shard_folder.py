@@ -123,6 +123,10 @@ class ShardFolder:
                 if (descriptor := self._fill(name, write)) is not None:
                     self._note_fill(name)
                     break
+            except FileNotFoundError as error:
+                if not Path(error.filename or "").is_relative_to(self.path):
+                    raise
+                self._make()  # it was deleted meanwhile; this raises if it cannot come back
             except OSError as error:
                 is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
                 if not is_full or ADVICE in str(error):  # one file may be made from another
@@ -228,6 +232,8 @@ class ShardFolder:
                 if not is_marked(self.path):
                     os.fdatasync(file.fileno())
             with self._ledger():  # or a count of the files might miss this one
+                if not _is_at(locked.fileno(), partial):  # deleted, and perhaps another's by now
+                    return None
                 descriptor = os.open(partial, os.O_RDONLY)
                 partial.replace(whole)
             return descriptor

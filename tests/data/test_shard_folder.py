@@ -1,6 +1,7 @@
 import errno
 import fcntl
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -166,6 +167,22 @@ def test_a_job_that_is_suspended_while_it_makes_room_is_not_waited_for(tmp_path,
         fcntl.flock(held, fcntl.LOCK_EX)
         assert read(folder, "b", writing(b"b" * 11)) == b"b" * 11
     assert sizes(folder) == [11]
+
+
+@pytest.mark.parametrize("another_writer", [False, True])
+def test_the_folder_may_be_deleted_during_a_download(tmp_path, another_writer):
+    folder, calls = ShardFolder(tmp_path, 100), []
+
+    def write(file, reserve):
+        writing(b"whole", calls)(file, reserve)
+        if len(calls) == 1:
+            (partial,) = folder.path.glob("*.partial")
+            shutil.rmtree(folder.path)
+            if another_writer:
+                folder.path.mkdir()
+                partial.write_bytes(b"wh\0\0\0")
+
+    assert read(folder, "a", write) == b"whole"
 
 
 def test_a_full_disk_is_named_and_leaves_nothing(tmp_path):
