@@ -7,6 +7,7 @@ import numpy as np
 
 from dali_mix.core.shard_layout import ShardLayout
 from dali_mix.data import parquet_files
+from dali_mix.data.base import check_regression
 from dali_mix.data.classes import Classes
 from dali_mix.data.encoding import encode_labels
 from dali_mix.data.fields import FieldTypes, Where, field_sources
@@ -67,6 +68,8 @@ class ParquetShards(StreamedShards):
         max_download_bytes: int | None = None,
     ) -> None:
         parquet_files.arrow()
+        if values is not None:
+            check_regression(label, classes, labeled)
         wanted = Wanted(image, label, labeled, values, field_sources(fields, field_types))
         downloads = DownloadOptions(storage_options, window, download_folder, max_download_bytes)
         self._files = files = ShardFiles(shards, ".parquet", downloads)

@@ -181,8 +181,8 @@ class ShardCounts:
                     if shard not in self.counts and (name := self._files.name(shard)) in counts:
                         self.counts[shard], self.origins[shard] = counts[name], origin
 
-    def survey_the_rest(self, survey: Callable[[int], Survey]) -> None:
-        shards = [shard for shard in range(len(self._files)) if shard not in self.counts]
+    def survey_the_rest(self, survey: Callable[[int], Survey], limit: int | None = None) -> None:
+        shards = [shard for shard in range(len(self._files)) if shard not in self.counts][:limit]
         kept = partial(self._kept, survey=survey)
         surveys = scan(kept, shards, "Counting", len(shards), remote=True)
         pruned = 0

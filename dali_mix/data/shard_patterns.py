@@ -29,10 +29,16 @@ def find_shards(
     shards: FilePath | Iterable[FilePath], suffix: str, remote: Remote | None
 ) -> tuple[list[str], list[str]]:
     """The shards, and a note on whatever else lies in a folder that was given."""
-    patterns = [shards] if isinstance(shards, str | os.PathLike) else list(shards)
+    given = [shards] if isinstance(shards, str | os.PathLike) else shards
+    patterns = [os.fspath(each) for each in given]
     found: list[str] = []
     others: list[str] = []
-    for name in (name for each in patterns for name in _without_braces(os.fspath(each))):
+    if any("://" in name and not urls.is_url(name) for name in patterns):
+        raise ValueError(  # and not quoted, since a command may hold a secret anywhere
+            'expected a path or a plain URL, got a URL inside other text, as with "pipe:" or '
+            '"simplecache::"; pass the URL alone, and any credentials in storage_options'
+        )
+    for name in (name for each in patterns for name in _without_braces(each)):
         if urls.is_url(name) and not remote:
             raise ValueError("expected shards' URLs in a list, got them from an iterator")
         if (inside := _inside(name, remote)) is not None:

@@ -11,7 +11,7 @@ import numpy as np
 from dali_mix.core import checks
 from dali_mix.core.files import write_atomically
 from dali_mix.core.shard_layout import ShardLayout
-from dali_mix.data.base import BaseDataset, check_regression
+from dali_mix.data.base import BaseDataset
 from dali_mix.data.classes import UNLABELED, Classes, number_classes
 from dali_mix.data.fields import (
     TEXT,
@@ -30,7 +30,6 @@ from dali_mix.data.rows import Wanted, as_list, gather_values
 from dali_mix.data.shard_counts import LabelSurvey, ShardCounts, Survey
 from dali_mix.data.shard_files import ShardFiles
 from dali_mix.data.shard_patterns import INDEX_FILE
-from dali_mix.data.urls import is_http
 from dali_mix.errors import NoLabelsError
 
 DEFAULT_WINDOW = 16
@@ -75,8 +74,6 @@ class ShardTables(BaseDataset):
         window: int | None,
     ) -> None:
         """The constructor's shared part. It needs the subclass's own attributes."""
-        if wanted.values is not None:
-            check_regression(wanted.label, classes, wanted.labeled)
         window = DEFAULT_WINDOW if window is None else checks.integer("window", window, 1, 4096)
         self._files, self._wanted, self._given_classes = files, wanted, classes
         self._stated = {name: stated_type(name, kind) for name, kind in (field_types or {}).items()}
@@ -121,6 +118,11 @@ class ShardTables(BaseDataset):
         found = self._counter()
         needs_labels = self._labeled and self._given_classes is None
         found.read_indexes(needs_labels)
+        if needs_labels and self._wanted.fields and not found.counts:
+            # With captions, say, one shard shows that there are no classes to look for.
+            found.survey_the_rest(self._survey_shard, limit=1)
+            if found.labels.missing:
+                found.read_indexes(needs_labels := False)
         if not needs_labels:
             found.read_published()
         found.survey_the_rest(self._survey_shard)
@@ -128,11 +130,6 @@ class ShardTables(BaseDataset):
 
     def write_index(self, output: FilePath | None = None) -> list[str]:
         """Writes the counts and classes beside the shards, or to `output`. Gives the places."""
-        if output is None and (served := next(filter(is_http, self.shards), None)):
-            raise ValueError(
-                f"expected shards beside which a file can be written, got {served}; write it with "
-                f"--output {INDEX_FILE}, and upload that"
-            )
         found = self._counter()
         found.survey_the_rest(self._survey_shard)
         indexes = list(found.index_files())
@@ -204,6 +201,8 @@ class ShardTables(BaseDataset):
 
     def _labels_in(self, shard: int, contents: Contents, where: Where) -> np.ndarray:
         if not self.classes:
+            if contents.labels and self._survey.missing:
+                raise ValueError(self._survey.missing)
             return np.full(len(contents.names), UNLABELED, np.int32)
         # With the examples, a shard's labels are read as they would be among all the others.
         examples, about = self._survey.examples, contents.about_labels

@@ -127,6 +127,23 @@ def test_published_counts_spare_the_survey_and_are_checked(url, http_server, nam
         list(small_loader(data, 20, on_error="skip"))
 
 
+@pytest.mark.parametrize("counts", ["index", "sizes.json"])
+def test_captioned_shards_without_labels_start_from_their_counts(http_server, counts):
+    for n in range(4):
+        members = samples(range(5 * n, 5 * n + 5))
+        kept = {name: content for name, content in members.items() if n == 3 or ".cls" not in name}
+        write_tar(http_server.root / f"{n}.tar", kept)
+    if counts == "index":
+        assert main(["index", str(http_server.root), "--unlabeled"]) == 0
+    else:
+        (http_server.root / counts).write_text(json.dumps({f"{n}.tar": 5 for n in range(4)}))
+    data = dm.TarShards(f"{http_server.url}/*.tar", fields={"caption": "txt"})
+    assert (len(data), data.classes, downloads(http_server)) == (20, [], ["0.tar"])
+    assert data.fields_of(np.array([7]), ["caption"]) == {"caption": ["no. 7"]}
+    with pytest.raises(ValueError, match=r"label field in '0\.json'"):
+        data[19]  # its shard alone has labels
+
+
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [('{"kind": "dali_mix.index", "version": 2, "sets": 1}', "newer"), ('{"kind"', "damaged")],
@@ -328,6 +345,21 @@ def test_a_faulty_pattern_is_named_without_its_signature(http_server):
     assert caught.value.__context__ is None
 
 
+@pytest.mark.parametrize(
+    "form", ["pipe:curl {}/a.tar -H 'Authorization:Bearer hush'", "simplecache::{}/a.tar?sig=hush"]
+)
+def test_a_command_or_a_chain_is_refused_without_its_secret(http_server, form):
+    with pytest.raises(ValueError, match="plain URL") as caught:
+        dm.TarShards(form.format(http_server.url))
+    assert "hush" not in str(caught.value)
+
+
+def test_the_index_command_asks_for_an_output_before_it_downloads(url, http_server, capsys):
+    assert main(["index", url]) == 1
+    assert "--output" in capsys.readouterr().err
+    assert downloads(http_server) == []
+
+
 def test_files_are_private_and_show_no_secret_and_no_members_name(http_server, cache, tmp_path):  # noqa: F811
     escape = f"../../../../../../..{tmp_path}/escaped"
     members = {f"{escape}{name}": content for name, content in samples(range(4)).items()}
@@ -349,7 +381,7 @@ def test_a_copy_in_another_process_starts_its_own_threads(url):
 
 
 def test_the_index_command_keeps_other_splits_and_writes_to_a_bucket(
-    url, http_server, s3_bucket, tmp_path, capsys
+    url, http_server, s3_bucket, tmp_path
 ):
     write_tars(http_server.root, 2, "val")
     for pattern in ("train-*", "val-*", "val-*"):
@@ -357,8 +389,6 @@ def test_the_index_command_keeps_other_splits_and_writes_to_a_bucket(
     sets = json.loads((http_server.root / "dali_mix_index.json").read_text())["sets"]
     assert [len(each["shards"]) for each in sets] == [8, 2]
     assert len(dm.TarShards(f"{http_server.url}/val-*").classes) == 2
-    assert main(["index", url]) == 1
-    assert "--output" in capsys.readouterr().err
     assert main(["index", url, "--output", str(tmp_path / "index.json")]) == 0
     s3_bucket.put("a.tar", (http_server.root / "val-01.tar").read_bytes())
     assert main(["index", s3_bucket.url]) == 0
