@@ -132,6 +132,9 @@ class ParquetShards(StreamedShards):
             examples = [] if names else examples_of(self._contents(shard, ()).labels)
         return Survey(footer.num_rows, LabelSurvey([self._label], examples, names))
 
+    def _unpacked_name(self, shard: int) -> str:
+        return file_name(self._files.key(shard), _UNPACKED_VERSION, self._image, self._others)
+
     def _open_images(self, shard: int) -> int:
         files = self._files
 
@@ -142,12 +145,15 @@ class ParquetShards(StreamedShards):
                 )
             files.folder.discard(files.key(shard))
 
-        name = file_name(files.key(shard), _UNPACKED_VERSION, self._image, self._others)
-        return files.folder.open(name, write)
+        return files.folder.open(self._unpacked_name(shard), write)
 
     def _contents(self, shard: int, sources: Sequence[Any]) -> Contents:
-        with open(self._open_images(shard), "rb") as file:
-            lengths, names, *others = parquet_files.unpacked_columns(file)
+        def make() -> bytes:
+            with open(self._open_images(shard), "rb") as file:
+                return parquet_files.column_stream(file)
+
+        stream = self._files.folder.index(self._unpacked_name(shard), make)
+        lengths, names, *others = parquet_files.arrow().ipc.open_stream(stream).read_all().columns
         columns, lengths = dict(zip(self._others, others, strict=True)), lengths.to_numpy()
         names = [public_name(name or f"row {row}") for row, name in enumerate(names.to_pylist())]
         labels = [] if self._label is None else columns[self._label].to_pylist()

@@ -126,9 +126,9 @@ def unpack(
     file.write(content + len(content).to_bytes(_LENGTH_BYTES, "little"))
 
 
-def unpacked_columns(file: BinaryIO) -> list[Any]:
-    """The images' lengths, their names, and the other columns."""
+def column_stream(file: BinaryIO) -> bytes:
+    """An unpacked file's Arrow stream: the images' lengths, their names, and the other columns."""
     end = file.seek(-_LENGTH_BYTES, os.SEEK_END)
     length = int.from_bytes(file.read(), "little")
     file.seek(end - length)
-    return list(arrow().ipc.open_stream(file.read(length)).read_all().columns)
+    return file.read(length)

@@ -33,7 +33,9 @@ Reserve = Callable[[int], None]
 """Makes room for a file of this many bytes in all."""
 Write = Callable[[BinaryIO, Reserve], None]
 _File = tuple[os.stat_result, str]
-_OWN_FILE = re.compile(r"[0-9a-f]{32}(\.\d+\.partial)?")
+_INDEX, _INDEX_SHARE = "-index", 20
+"""The newest indexes are evicted last, as far as they fit in one part in so many of the folder."""
+_OWN_FILE = re.compile(r"[0-9a-f]{32}(-index)?(\.\d+\.partial)?")
 _DEFAULT_MAX_BYTES = 100 * 10**9
 _POLL_SECONDS, _HEARTBEAT_SECONDS, _SUSPENDED_SECONDS = 0.02, 1.0, 10.0
 _LISTED_SHARE = 8
@@ -134,6 +136,16 @@ class ShardFolder:
                 message = f"no room for shards in {self.path} ({error.strerror}); {ADVICE}"
                 raise OSError(errno.ENOSPC, message) from None
         return descriptor
+
+    def index(self, name: str, make: Callable[[], bytes]) -> bytes:
+        """A small file that outlasts its shard, so that cached images' labels need no download."""
+
+        def write(file: BinaryIO, reserve: Reserve) -> None:
+            reserve(len(content := make()))
+            file.write(content)
+
+        with open(self.open(name + _INDEX, write), "rb") as file:
+            return file.read()
 
     def shared_time(self, name: str, earliest_ns: int) -> int:
         """A moment from `earliest_ns` on, and the same for all who find it late enough."""
@@ -274,9 +286,17 @@ class ShardFolder:
                 found.append((os.lstat(f"{self.path}/{name}"), name))
         return found
 
+    def _in_eviction_order(self) -> list[_File]:
+        files = sorted(self._files(), key=lambda each: each[0].st_mtime_ns)
+        spared, room = set(), self.max_bytes // _INDEX_SHARE
+        for status, name in reversed(files):
+            if name.endswith(_INDEX) and (room := room - status.st_size) >= 0:
+                spared.add(name)
+        return sorted(files, key=lambda each: each[1] in spared)
+
     def _count(self, room: int) -> int:
         """The bytes used, from a look at every file. It lists the oldest, for `room` and more."""
-        files = sorted(self._files(), key=lambda each: each[0].st_mtime_ns)
+        files = self._in_eviction_order()
         used = left = sum(
             status.st_size
             for status, name in files

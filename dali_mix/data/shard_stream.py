@@ -119,7 +119,9 @@ class StreamedShards(ShardTables):
         return list(dict.fromkeys(owners.tolist()))
 
     def _load_ahead(self, shard: int) -> None:
-        (self._load_whole if self._live.reads_images else self._load_table)(shard)
+        self._load_table(shard)
+        if self._live.reads_images:  # asked only now, since a batch may have begun to wait for this
+            self._load_whole(shard)
 
     def _load_whole(self, shard: int) -> None:
         self._load_table(shard)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from dali_mix.data.paths import FilePath
 from dali_mix.data.rows import Wanted
 from dali_mix.data.shard_counts import LabelSurvey, ShardCounts, Survey, examples_of
 from dali_mix.data.shard_files import DownloadOptions, ShardFiles
-from dali_mix.data.shard_folder import Reserve, file_name
+from dali_mix.data.shard_folder import file_name
 from dali_mix.data.shard_stream import StreamedShards
 from dali_mix.data.shard_tables import Contents
 from dali_mix.data.tar import TarShards
@@ -43,15 +43,12 @@ class RemoteTarShards(StreamedShards, TarShards):
         """One of a machine's ranks scans the shard, and the others read what it found."""
         files, options = self._files, self._options._replace(sources=tuple(sources))
 
-        def write(file: BinaryIO, reserve: Reserve) -> None:
+        def make() -> bytes:
             with files.open(shard) as archive:
-                content = json.dumps(scan(archive, files.shown(shard), options, [])).encode()
-            reserve(len(content))
-            file.write(content)
+                return json.dumps(scan(archive, files.shown(shard), options, [])).encode()
 
         name = file_name(files.key(shard), VERSION, options)
-        with open(files.folder.open(name, write), "rb") as file:
-            return ShardIndex(*json.load(file))
+        return ShardIndex(*json.loads(files.folder.index(name, make)))
 
     def _label_survey(self, shard: int, index: ShardIndex) -> LabelSurvey:
         missing = index.no_label and f"{index.no_label}, in {self._files.shown(shard)}"

@@ -53,6 +53,16 @@ def test_the_least_recently_used_make_room_and_a_users_files_stay(tmp_path):
         read(folder, "d", writing(b"d" * 26))
 
 
+def test_indexes_outlast_shards_within_a_share_of_the_limit(tmp_path):
+    folder = ShardFolder(tmp_path, 200)
+    for key in range(3):
+        assert folder.index(file_name(key), lambda key=key: b"index"[key:]) == b"index"[key:]
+        os.utime(next(folder.path.glob(f"{file_name(key)}*")), (key, key))
+    for key in "abc":
+        read(folder, key, writing(b"x" * 90))
+    assert sizes(folder) == [3, 4, 90, 90]
+
+
 def test_a_download_writes_over_an_evicted_file_that_nobody_has_open(tmp_path):
     folder = ShardFolder(tmp_path, 25)
     read(folder, "a", writing(b"a" * 20))

@@ -19,6 +19,7 @@ from tests.data.shard_sets import (
     downloads,
     image,
     samples,
+    write_parquet,
     write_tar,
     write_tars,
 )
@@ -411,6 +412,25 @@ def test_cached_images_need_no_shard_and_a_new_version_is_not_served_from_the_ca
     assert downloads(http_server) == []
     write_tar(http_server.root / "train-00.tar", samples(range(45, 50)))
     assert sorted(seen(small_loader(dm.TarShards(url), 20, cache="disk")))[-1] == 49
+
+
+@pytest.mark.parametrize("kind", [dm.TarShards, dm.ParquetShards])
+def test_a_later_run_with_a_full_cache_needs_no_evicted_shard(http_server, rng, kind):
+    for n in range(8):
+        numbers, padding = range(5 * n, 5 * n + 5), rng.bytes(20_000)
+        write_tar(http_server.root / f"{n}.tar", samples(numbers) | {"README": 5 * padding})
+        images = [image(number) + padding for number in numbers]
+        write_parquet(http_server.root / f"{n}.parquet", numbers, image=images)
+
+    def run():
+        http_server.requests.clear()
+        data = kind(http_server.url, window=1, max_download_bytes=500_000)
+        with small_loader(data, 5, cache="disk") as loader:
+            return list(loader)
+
+    first = run()
+    assert_same_batches(run(), first)
+    assert downloads(http_server) == []
 
 
 def test_labels_of_cached_images_stay_at_hand(url, http_server, cache, monkeypatch):  # noqa: F811
