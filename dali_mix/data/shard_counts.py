@@ -5,6 +5,7 @@ a survey of each shard, which is kept.
 """
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -21,6 +22,7 @@ from dali_mix.data.shard_patterns import INDEX_FILE
 
 _KIND, _VERSION = "dali_mix.index", 1
 _MAX_NOTES = 10
+_NUMBERED_TAR = re.compile(r"(\d+)\.tar")
 Count = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 
 
@@ -90,6 +92,10 @@ class _TimmSplit(msgspec.Struct):
 
 class _TimmInfo(msgspec.Struct):
     splits: dict[str, _TimmSplit]
+
+
+class _Img2datasetStats(msgspec.Struct):
+    successes: Count
 
 
 def _timm_counts(content: bytes) -> dict[str, int]:
@@ -180,6 +186,29 @@ class ShardCounts:
                 for shard in shards:
                     if shard not in self.counts and (name := self._files.name(shard)) in counts:
                         self.counts[shard], self.origins[shard] = counts[name], origin
+        self._read_img2dataset_stats()
+
+    def _read_img2dataset_stats(self) -> None:
+        """It writes a file beside each shard, so the first tells whether to ask for the others."""
+        files = self._files
+        left = (shard for shard in range(len(files)) if shard not in self.counts)
+        names = {
+            shard: f"{number[1]}_stats.json"
+            for shard in left
+            if (number := _NUMBERED_TAR.fullmatch(files.name(shard)))
+        }
+
+        def count(shard: int) -> int | None:
+            with suppress(msgspec.DecodeError):
+                content = _without_mark(files.read_beside(shard, names[shard]) or b"")
+                return msgspec.json.decode(content, type=_Img2datasetStats).successes
+            return None
+
+        if names and count(next(iter(names))) is not None:
+            counts = scan(count, names, "Reading counts", len(names))
+            for shard, found in zip(names, counts, strict=True):
+                if found is not None:
+                    self.counts[shard], self.origins[shard] = found, names[shard]
 
     def survey_the_rest(self, survey: Callable[[int], Survey], limit: int | None = None) -> None:
         shards = [shard for shard in range(len(self._files)) if shard not in self.counts][:limit]

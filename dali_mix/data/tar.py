@@ -50,11 +50,11 @@ class TarShards(BaseDataset):
 
     **Shards at URLs** use the last four arguments. Memory and start-up follow the number of shards.
 
-    - Counts come from `dali-mix index`; or from `_info.json`, `info.json` or `sizes.json` if you
-      pass `classes=`, `values=` or `labeled=False`, or `fields=` for shards without labels; or else
-      from a scan, which is kept in `~/.cache/dali_mix/surveys` for each shard's version. A stated
-      count, size or set of classes is checked when its shard is opened. `data.write_index()` does
-      what `dali-mix index` does.
+    - Counts come from `dali-mix index`; or from `_info.json`, `info.json`, `sizes.json` or each
+      shard's `_stats.json` if you pass `classes=`, `values=` or `labeled=False`, or `fields=` for
+      shards without labels; or else from a scan, which is kept in `~/.cache/dali_mix/surveys` for
+      each shard's version. A stated count, size or set of classes is checked when its shard is
+      opened. `data.write_index()` does what `dali-mix index` does.
     - The first shard settles a field's type and the values' shape. `data.labels` and a split by
       class read every shard. With a cache, all labels and fields stay in memory.
     - Each of N machines fetches 1/N of the data, and at most two shards more. Evaluation keeps the

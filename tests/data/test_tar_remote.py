@@ -128,6 +128,19 @@ def test_published_counts_spare_the_survey_and_are_checked(url, http_server, nam
         list(small_loader(data, 20, on_error="skip"))
 
 
+@pytest.mark.parametrize(("stated", "scanned"), [(0, 4), (3, 1), (4, 0)])
+def test_img2dataset_states_each_shards_count(http_server, stated, scanned):
+    for n in range(4):
+        write_tar(http_server.root / f"0000{n}.tar", samples(range(5 * n, 5 * n + 5)))
+    for n in range(stated):
+        stats = {"count": 7, "successes": 5, "failed_to_download": 2, "failed_to_resize": 0}
+        (http_server.root / f"0000{n}_stats.json").write_text(json.dumps(stats))
+    data = dm.TarShards(f"{http_server.url}/{{00000..00003}}.tar", CLASSES)
+    assert (len(data), len(downloads(http_server))) == (20, scanned)
+    assert stated or sum("_stats" in request.path for request in http_server.requests) == 1
+    assert sorted(seen(small_loader(data, 5))) == list(range(20))
+
+
 @pytest.mark.parametrize("counts", ["index", "sizes.json"])
 def test_captioned_shards_without_labels_start_from_their_counts(http_server, counts):
     for n in range(4):
