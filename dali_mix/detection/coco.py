@@ -38,7 +38,10 @@ class _Image(msgspec.Struct, gc=False):
 
 
 class _Attributes(msgspec.Struct, gc=False):
-    rotation: float | None = None  # CVAT's
+    """CVAT's. It writes `occluded` for every shape."""
+
+    rotation: float | None = None
+    occluded: Any = None
 
 
 class _Box(msgspec.Struct, gc=False, array_like=True, forbid_unknown_fields=True):
@@ -169,6 +172,12 @@ def _annotation_ids(listed: Sequence[_Annotation]) -> np.ndarray | None:
         return None
 
 
+def _is_cvat_mask(entry: _Annotation) -> bool:
+    """CVAT sets `iscrowd` to say that a shape is stored as RLE, as all of its brush's are."""
+    own = entry.attributes
+    return type(own) is _Attributes and own.occluded is not None and not entry.ignore
+
+
 def _flip_pairs(categories: Sequence[_Category], posed: np.ndarray) -> FlipPairs | None:
     """Known where the names give the same pairs in all of the `posed` categories."""
     found = [pairs_by_name(categories[place].keypoint_names) for place in np.unique(posed)]
@@ -243,7 +252,10 @@ class CocoDetection(DetectionDataset):
 
     An image is found by `file_name`, or else by the end of `coco_url`, as in LVIS. A name with a
     leading slash, or from the annotating machine, is matched by its end to one file below `root`.
-    `DetectionDataset` has the rules that all formats share.
+
+    CVAT sets `iscrowd` on every mask that it exports. So an annotation with CVAT's `occluded`
+    among its `attributes` is a crowd only if it is marked `ignore`. `DetectionDataset` has the
+    rules that all formats share.
 
     Args:
         masks: read each box's `segmentation`: polygons, or compressed or plain RLE.
@@ -277,7 +289,11 @@ class CocoDetection(DetectionDataset):
         if objects.keypoints is not None:
             posed = objects.classes[objects.keypoints.any(axis=(1, 2))]
             self.flip_pairs = _flip_pairs(content.categories, posed)
-        content.annotations = None  # most of the memory
+        listed = content.annotations or []
+        brushed = [n for n in np.flatnonzero(objects.flags).tolist() if _is_cvat_mask(listed[n])]
+        objects.flags[brushed] = False
+        self._note(len(brushed), "masks that CVAT marked iscrowd are read as single objects")
+        content.annotations = listed = []  # most of the memory
         self.category_ids = _category_ids(content.categories)
         by_id = np.argsort(np.argsort([category.id for category in content.categories]))
 

@@ -26,9 +26,14 @@ _log = logging.getLogger("dali_mix")
 
 
 def _listed_images(file: str, root: str) -> Iterator[str]:
-    """Paths start at the list's own folder or, if its first is not there, at the root."""
+    """Paths start at the list's own folder or, if its first is not there, at the root.
+
+    CVAT puts "data/" before each path, but exports no such folder.
+    """
     lines = [(n, line.strip()) for n, line in enumerate(read_lines(file), 1) if line.strip()]
     resolvers = [PathResolver(os.path.dirname(file)), PathResolver(root)]
+    if not any(os.path.isdir(os.path.join(r.root, "data/images")) for r in resolvers):
+        lines = [(n, line[5:] if line.startswith("data/images/") else line) for n, line in lines]
     for number, line in lines:
         try:
             if len(resolvers) > 1:
@@ -119,9 +124,9 @@ class YoloDetection(DetectionDataset):
     `kpt_shape` and `flip_idx`. Each split is a folder of images, a text file that lists them, or a
     list of either; `valid` and `validation` stand for `val`. The root is `path`, relative to the
     file's folder or else the working folder; if that is absent or does not exist, it is the file's
-    folder. Roboflow's `../train/images`, and paths from another machine, are found below the root.
-    Other keys are ignored. A repeated key, an `nc` that contradicts `names`, or a path that leads
-    to two places is a `ValueError` that names the line.
+    folder. Roboflow's `../train/images`, CVAT's listed `data/images/...` and paths from another
+    machine are found below the root. Other keys are ignored. A repeated key, an `nc` that
+    contradicts `names`, or a path that leads to two places is a `ValueError` that names the line.
 
     **An image's labels** are in the .txt file of its stem, in the folder that has `labels` in place
     of the last `images`, or else beside the image. Each line has a class and then, normalized:

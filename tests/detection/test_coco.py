@@ -242,6 +242,20 @@ def test_a_box_marked_ignore_counts_as_a_crowd(edited, ignore):
     assert edited(crowds=True).box_flags.tolist() == [True, False]
 
 
+def test_a_mask_that_cvat_exports_is_an_object_and_no_crowd(edited):
+    def brush(content):
+        for entry in content["annotations"]:
+            entry["segmentation"] = {"counts": [45, 5, 550], "size": [20, 30]}
+            entry.update(iscrowd=1, attributes={"occluded": False})
+
+    for options in {}, {"masks": True}, {"crowds": True}:
+        data = edited(brush, **options)
+        assert data.box_flags.tolist() == [False, False]
+        assert data.notes == ["2 masks that CVAT marked iscrowd are read as single objects"]
+    assert edited(setting("annotations", 0, ignore=1)).counts.left_out == 1
+    assert edited(setting("annotations", 1, attributes={"size": "big"})).counts.left_out == 2
+
+
 def test_a_grouping_category_leaves_its_namesake_the_name_and_the_label(edited):
     plain = edited().fingerprint
 

@@ -64,11 +64,14 @@ def test_boxes_and_an_image_without_labels(yolo):
         ("train: train", "{split}"),
         ("train: lists/from_root.txt", "{kind}/{split}"),
         ("train: here.txt", "{kind}/{split}"),
+        ("path: .\ntrain: cvat.txt", "{kind}/{split}"),
+        ("path: .\ntrain: cvat.txt", "data/{kind}/{split}"),
     ],
 )
 def test_the_usual_layouts(yolo, tmp_path, paths, layout):
     write(tmp_path / "set/lists/from_root.txt", "images/train/a.jpg\r\nimages/train/b.jpg\r\n\r\n")
     write(tmp_path / "set/here.txt", "./images/train/a.jpg\n/gone/images/train/b.jpg")
+    write(tmp_path / "set/cvat.txt", "data/images/train/a.jpg\ndata/images/train/b.jpg\n")
     data = yolo(f"{paths.format(root=tmp_path)}\nnc: 2", layout=layout)
     assert data.box_edges.tolist() == BOXES
     assert data.boxes_per_image.tolist() == [2, 0]
