@@ -86,6 +86,8 @@ class DetectionDataset(FileDataset):
     """The annotations' own id for each class name, where they have ids."""
     _other_ids: Sequence[int | str] | None = None
     """The annotations' own id for each of `image_ids`, where the two differ."""
+    _ids_conflict = False
+    """Whether it comes from joined annotations whose image or category ids do not fit together."""
 
     def __init__(
         self,
@@ -210,8 +212,9 @@ class DetectionDataset(FileDataset):
         Each image counts as of its rarest class, so that rare classes are on both sides. The same
         images are held out with or without `crowds` and `difficult`.
         """
+        whole = as_detection(self)
         rest, held_out = stratified_split(self._strata, fraction, seed)
-        return _select([self], rest), _select([self], held_out)
+        return _select([whole], rest), _select([whole], held_out)
 
     def __getitem__(self, index: int) -> tuple[Any, dict[str, Any]]:
         index = range(len(self))[index]

@@ -68,6 +68,9 @@ class MapDetection(DetectionDataset):
         self.has_files = bool(self._is_file.all())
         self.wraps_user_data = not self.has_files
         super().__init__(source, paths, sizes, class_names, objects, crowds, class_to_idx)
+        if isinstance(data, DetectionDataset):  # results need the ids of its annotations
+            self._other_ids = self._other_ids or data._other_ids
+            self.category_ids = data.category_ids if self.classes == data.classes else {}
         self._set_flip_pairs(flip_pairs)
         self.set_fields(fields, field_types)
 

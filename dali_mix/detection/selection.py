@@ -48,6 +48,13 @@ def _joint_flip_pairs(parts: Sequence[DetectionDataset]) -> FlipPairs | None:
     return kinds[0][1]
 
 
+def _categories_agree(parts: Sequence[DetectionDataset]) -> bool:
+    """Whether all parts have category ids, with one for each name and one name for each."""
+    pairs = {pair for part in parts for pair in part.category_ids.items()}
+    one_to_one = len(pairs) == len(dict(pairs)) == len({id_ for _, id_ in pairs})
+    return one_to_one and all(part.category_ids for part in parts)
+
+
 class DetectionSelection(DetectionDataset):
     """The images at `picks` (by default all) of the parts, laid end to end, with their boxes.
 
@@ -74,7 +81,10 @@ class DetectionSelection(DetectionDataset):
         self._image_counts = joined("_image_counts")[picks]
         firsts = np.cumsum([0, *(part._strata.max() + 1 for part in parts[:-1])])
         self._strata = (joined("_strata") + firsts.repeat(list(map(len, parts))))[picks]
-        self.image_ids = self._joint_ids()[picks]
+        ids, clash = self._joint_ids()
+        self.image_ids = ids[picks]
+        self._ids_conflict = clash or not _categories_agree(parts)
+        self._ids_conflict |= any(part._ids_conflict for part in parts)
 
         lengths = np.concatenate([part.boxes_per_image for part in parts])
         boxes, _ = runs((lengths.cumsum() - lengths)[picks], lengths[picks])
@@ -97,32 +107,28 @@ class DetectionSelection(DetectionDataset):
         self._box_names = np.concatenate(box_names)[boxes]
         self._set_labels(known)
 
-    def _joint_ids(self) -> np.ndarray:
+    def _joint_ids(self) -> tuple[np.ndarray, bool]:
+        """All the parts' image ids, and whether those of their annotations clash."""
         parts = self._parts
-        self._ids_clash, self._other_ids = False, parts[0]._other_ids
+        self._other_ids = parts[0]._other_ids
         if len(parts) == 1:
-            return parts[0].image_ids
+            return parts[0].image_ids, False
         ids = np.concatenate([part.image_ids for part in parts])
         listed = [list(map(part.listed_id, part.image_ids.tolist())) for part in parts]
         flat = list(chain.from_iterable(listed))
-        self._ids_clash = len(set(flat)) < sum(len(set(own)) for own in listed)
-        same = not self._ids_clash and flat == ids.tolist()
-        self._other_ids = None if same or self._ids_clash else flat
-        return ids if same else np.arange(len(ids))
+        clash = len(set(flat)) < sum(len(set(own)) for own in listed)
+        same = not clash and flat == ids.tolist()
+        self._other_ids = None if same or clash else flat
+        return ids if same else np.arange(len(ids)), clash
 
     @property
     def label_to_category(self) -> dict[int, int]:
-        if self.category_ids:
-            pairs = {pair for part in self._parts for pair in part.category_ids.items()}
-            categories_agree = len(pairs) == len(self.category_ids) == len({i for _, i in pairs})
-            if self._ids_clash or not (
-                categories_agree and all(p.category_ids for p in self._parts)
-            ):
-                raise ValueError(
-                    f"expected data sets with different image ids and the same category ids, "
-                    f"so that results can be scored together, got {self.source}; "
-                    f"evaluate each on its own"
-                )
+        if self.category_ids and self._ids_conflict:
+            raise ValueError(
+                f"expected data sets with different image ids and the same category ids, "
+                f"so that results can be scored together, got {self.source}; "
+                f"evaluate each on its own"
+            )
         return super().label_to_category
 
     @property

@@ -95,8 +95,10 @@ def test_files_whose_ids_clash_train_together_but_give_no_results(tmp_path, ids,
     first = coco(tmp_path / "1", "aa", [1, 2], {"a": 5})
     joined = ConcatDataset([first, coco(tmp_path / "2", "a", ids, {"a": category})])
     assert len({image_id for *_, image_id in seen(joined)}) == 3
-    with pytest.raises(ValueError, match="evaluate each on its own"):
-        results(evaluation(joined))
+    other = coco(tmp_path / "3", "a", [9], {"a": category})
+    for data in joined, Subset(joined, [2]), ConcatDataset([joined, other]):
+        with pytest.raises(ValueError, match="evaluate each on its own"):
+            results(evaluation(data))
 
 
 def test_formats_join_unless_their_flags_differ(tmp_path):
@@ -145,7 +147,16 @@ def test_a_subclass_with_items_of_its_own_is_not_passed_over(tmp_path):
     data = FirstBoxOnly(tmp_path, tmp_path / "instances.json")
     with pytest.raises(ValueError, match=r"dm.MapDetection\(data, data.class_to_idx\)"):
         small_loader(data)
+    with pytest.raises(ValueError, match="FirstBoxOnly with a __getitem__"):
+        data.split(0.5)
     ((_, targets),) = small_loader(dm.MapDetection(data, data.class_to_idx), train=False)
     assert [t["labels"].tolist() for t in targets] == [
         data[n][1]["labels"].tolist() for n in range(4)
     ]
+
+
+@pytest.mark.parametrize("ids", [[7, 3], ["x", "y"]])
+def test_a_wrapped_data_set_keeps_its_annotations_ids(tmp_path, ids):
+    data = coco(tmp_path, "ab", ids, {"a": 5, "b": 9})
+    wrapped = dm.MapDetection(data, data.class_to_idx)
+    assert results(evaluation(wrapped)) == [(ids[0], 5), (ids[1], 9)]
