@@ -1,5 +1,7 @@
 """The pixel-op kernel against Pillow."""
 
+from itertools import permutations
+
 import numpy as np
 import pytest
 import torch
@@ -182,6 +184,35 @@ def test_an_op_with_a_box_treats_it_as_the_whole_image(backend, rng):
         expected = pixels.copy()
         expected[5:30, :22] = COLOUR_OPS[name][0](Image.fromarray(pixels[5:30, :22]), 1.9)
         assert_equals_pillow(run(backend, pixels, ops)[0], expected)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("name", ["Brightness", "Color", "Contrast"])
+def test_blends_equal_pillow_at_every_width_and_stay_in_their_box(device, rng, name, channels):
+    backend, factors = backend_for(device), [0, 1e-9, 0.5, 0.73, 1.37, 300, 1e6]
+    for width in range(1, 71):
+        pixels = rng.integers(256, size=(5, width, channels), dtype=np.uint8)
+        check_colour_op(backend, name, pixels)
+        framed = np.pad(pixels, ((1, 1), (3, 9), (0, 0)), "wrap")
+        ops = named(name, factors, framed)
+        ops["box"] = (1, 3, 6, 3 + width)
+        for factor, actual in zip(factors, run(backend, framed, ops), strict=True):
+            changed, expected = COLOUR_OPS[name][0](as_pillow(pixels), factor), framed.copy()
+            expected[1:6, 3:-9] = np.reshape(changed, pixels.shape)
+            assert_equals_pillow(actual, expected, f"factor {factor}, width {width}")
+
+
+def test_hue_and_permutations_are_right_at_every_width_and_stay_in_their_box(device, rng):
+    backend, orders = backend_for(device), list(permutations(range(3)))
+    ops = new_ops((7, 1), OpCode.PERMUTE)
+    ops["fill"][:6, 0], ops[6] = orders, new_ops((1,), OpCode.HUE, 0.2 * 255)
+    for width in range(1, 71):
+        pixels = rng.integers(256, size=(4, width + 12, 3), dtype=np.uint8)
+        ops["box"], inside = (1, 3, 3, 3 + width), pixels[1:3, 3:-9]
+        expected = np.repeat(pixels[None], len(ops), axis=0)
+        expected[:6, 1:3, 3:-9] = [inside[..., order] for order in orders]
+        expected[6, 1:3, 3:-9] = tv.adjust_hue(Image.fromarray(inside), 0.2)
+        np.testing.assert_array_equal(run(backend, pixels, ops), expected, f"width {width}")
 
 
 @pytest.mark.parametrize("planar", [False, True])
