@@ -135,8 +135,7 @@ def _flattened(method: Method) -> list[Branch]:
         methods, weights = zip(*(m for m in members if m not in mixes), one_mix, strict=True)
         method = OneOf(*methods, weights=weights, p=method.p)
     inner = [_flattened(member) for member in method.methods]
-    late = MixMethod | MaskMethod
-    choice = Choice(method, any(isinstance(b.method, late) for own in inner for b in own))
+    choice = Choice(method, any(isinstance(b.method, MixMethod) for own in inner for b in own))
     return [Branch(b.method, ((choice, n), *b.path)) for n, own in enumerate(inner) for b in own]
 
 

@@ -119,7 +119,9 @@ def _clear_others(
     rng: np.random.Generator, scene: Scene, branch: Branch, table: np.ndarray
 ) -> np.ndarray:
     if branch.path:
-        as_bytes(table)[~np.resize(_chosen(rng, scene, branch), len(table))] = 0
+        # Counted from the end, since masks begin with rows for a clean split, which edits lack.
+        rows = np.arange(-len(table), 0)
+        as_bytes(table)[~_chosen(rng, scene, branch).take(rows, mode="wrap")] = 0
     return table
 
 
@@ -237,7 +239,8 @@ class Planner:
         if self._mix:
             scene.mixing = rows, lams = cast(MixMethod, self._mix.method).draw(rng, samples)
             if self._mix.path:
-                others = ~_chosen(rng, scene, self._mix)
+                (others,) = (~_chosen(rng, scene, self._mix)).nonzero()
+                rows["partner"][others] = others  # a pair of targets may have one λ for all
                 rows["weight"][others], rows["box"][others], lams[others] = 1, 0, 1
 
 

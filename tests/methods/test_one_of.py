@@ -10,7 +10,7 @@ import dali_mix as dm
 from dali_mix.methods.base import Batch
 from dali_mix.methods.planner import Planner
 from tests.detection.painted import scene_of
-from tests.support import RAW
+from tests.support import RAW, small_loader
 
 COUNT = 1200
 IMAGE = torch.arange(10, 74, dtype=torch.uint8).view(1, 1, 8, 8)
@@ -47,6 +47,16 @@ def test_pixel_ops_masks_and_mixes_may_share_a_choice():
     assert_shares([mixed, erased, turned], [0.5, 0.25, 0.25])
 
 
+@pytest.mark.parametrize("mode", ["batch", "pair", "sample"])
+def test_a_pair_of_targets_follows_the_samples_that_chose_the_mix(mode):
+    levels = torch.arange(64)
+    choice = dm.OneOf(dm.MixUp(100, mode=mode), TURN)
+    augment = dm.Augment(choice, targets="pair", seed=0, **RAW)
+    images, (own, other, lam) = augment(levels.byte().view(-1, 1, 1, 1), levels)
+    assert 16 < ((images.flatten() - levels).abs() > 0.1).sum() < 48
+    torch.testing.assert_close(lam * own + (1 - lam) * other, images.flatten())
+
+
 def test_aug_mix_is_a_member_too():
     images, _ = results(dm.OneOf(dm.AugMix(), INVERT, weights=[3, 1]))
     assert equal(images, 255 - IMAGE).float().mean() == pytest.approx(0.25, abs=0.05)
@@ -64,6 +74,19 @@ def test_each_split_chooses_for_itself():
     clean, first, second = images.chunk(3)
     assert equal(clean, IMAGE).all()
     assert equal(first, second).float().mean() == pytest.approx(0.5, abs=0.12)
+
+
+@pytest.mark.parametrize(("views", "splits"), [(2, []), (1, [dm.Splits(3)]), (2, [dm.Splits(3)])])
+def test_views_and_splits_choose_for_themselves_beside_a_mask(views, splits):
+    data = dm.ImageArray(IMAGE.repeat(400, 1, 1, 1), torch.arange(400))
+    methods = [dm.OneOf(INVERT, dm.Cutout(2, fill=0)), *splits]
+    loader = small_loader(data, 400, crop=dm.Resize(8), flip=0, augment=methods, views=views)
+    images = next(iter(loader))[0].round()[400 * views * len(splits) :]
+    inverted, erased = equal(images, 255 - IMAGE), (images == 0).flatten(1).any(1)
+    assert_shares([inverted, erased], [0.5, 0.5])
+    assert images[erased].max() == IMAGE.max()
+    first, second = inverted.view(-1, 400)[-2:]
+    assert (first == second).float().mean() == pytest.approx(0.5, abs=0.1)
 
 
 def test_detection_methods_and_erasing_in_boxes():
