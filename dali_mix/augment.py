@@ -124,8 +124,8 @@ class Augment:
                 raise ValueError("expected float images with normalized=True, got torch.uint8")
         elif self.planner.needs_uint8:
             raise ValueError(
-                f"expected torch.uint8 images, which pixel ops need (masks and mixes also take "
-                f"floats), got {images.dtype}"
+                f"expected torch.uint8 images, which Splits and pixel ops need (masks and mixes "
+                f"also take floats), got {images.dtype}"
             )
         elif self.normalized is None:
             raise ValueError(

@@ -117,6 +117,7 @@ def test_a_version_1_state_loads_and_others_are_refused():
         (lambda x, y: (x.float(), y), {}, "normalized=True"),
         (lambda x, y: (x, y), {"normalized": True}, "got torch.uint8"),
         (lambda x, y: (x.float(), y), {"methods": [dm.RandAugment()]}, "pixel ops need"),
+        (lambda x, y: (x / 255, y), {"methods": [dm.Splits()], "normalized": False}, "Splits and"),
         (lambda x, y: (x, y[:3]), {}, r"shape \(7,\).*got torch.int64 of shape \(3,\)"),
         (lambda x, y: (x, y.float()), {}, "got torch.float32"),
         (lambda x, y: (x, torch.eye(7)[:, :5]), {}, r"\(7, 7\)"),

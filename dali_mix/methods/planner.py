@@ -165,7 +165,7 @@ class Planner:
         if not self.splits:  # a jitter is part of the crop, which the clean split shares
             self._after_crop = sorted(self._after_crop, key=_follows_crop)
         self.scheduled = any(isinstance(m, Method) and m.scheduled for m in self.methods)
-        self.needs_uint8 = bool(self._edits or self._augmix)
+        self.needs_uint8 = bool(self._edits or self._augmix or self.splits)
 
     @property
     def mix(self) -> MixMethod | None:
