@@ -41,7 +41,8 @@ class TarShards(BaseDataset):
     list file's cell, but a whole number below the class count is a class number. With `fields=`
     and no label in any sample, the data is unlabelled. The `path` field is the shard's path, a
     slash and the image's name. A folder or a `*` that covers several splits is an error; join
-    splits with a list or "{train,val}-*.tar". A shard that is cut short is refused.
+    splits with a list or "{train,val}-*.tar". A shard that is cut short, or goes on after its
+    end, is refused.
 
     **Local shards** are scanned on first use, and their indexes kept in `~/.cache/dali_mix/tar` or
     below `$DALI_MIX_CACHE`. A shard that has been written to is scanned again, even if it has its

@@ -16,6 +16,7 @@ _ONLY_TIMES = re.compile(rb"(?:\d+ [amc]time=[-\d.]+\n)+")
 _BLANK_CHECKSUM = 8 * ord(" ")
 _READ_BYTES = 16 * BLOCKSIZE
 """Takes in all that usually lies between two images."""
+_MAX_PADDING = 1 << 22
 
 
 @dataclass(slots=True)
@@ -39,7 +40,18 @@ def list_members(file: BinaryIO) -> list[Member]:
         # tarfile stops without a word at a cut between two members, or a damaged header.
         if os.pread(file.fileno(), BLOCKSIZE, archive.offset) != _END:
             raise tarfile.ReadError(f"it is cut or damaged at byte {archive.offset}")
+        _check_ends_at(file.fileno(), archive.offset)
     return members
+
+
+def _check_ends_at(descriptor: int, end: int) -> None:
+    """Zeros end an archive, so whatever follows them would be lost without a word."""
+    rest = os.fstat(descriptor).st_size - end
+    if rest > _MAX_PADDING or os.pread(descriptor, rest, end) != bytes(rest):
+        raise tarfile.ReadError(
+            f"it goes on after its end at byte {end}, as do archives that are joined by cat, or "
+            f"half downloaded"
+        )
 
 
 def _any_members(archive: tarfile.TarFile) -> Iterator[Member]:
@@ -73,6 +85,7 @@ def _plain_members(descriptor: int) -> list[Member]:
             start, at = start + at, 0
             blocks = os.pread(descriptor, _READ_BYTES, start)
         if (header := blocks[at : (at := at + BLOCKSIZE)]) == _END:
+            _check_ends_at(descriptor, start + at)
             return members
         size, kind = _size_in(header), header[156:157]
         if (

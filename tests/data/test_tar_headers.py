@@ -44,3 +44,13 @@ def test_a_cut_or_a_damaged_header_is_refused(tmp_path, seed):
     path.write_bytes(content if seed % 2 else content[:place])
     with path.open("rb") as file, pytest.raises(tarfile.TarError):
         tar_headers.list_members(file)
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "é.jpg"])
+@pytest.mark.parametrize("fault", ["joined by cat", "half downloaded"])
+def test_an_end_in_the_middle_is_refused(tmp_path, rng, name, fault):
+    path = archive(tmp_path / "a.tar", rng, tarfile.PAX_FORMAT, [name])
+    content = path.read_bytes()
+    path.write_bytes(content + (content if fault == "joined by cat" else bytes(1 << 23)))
+    with path.open("rb") as file, pytest.raises(tarfile.TarError, match="goes on after its end"):
+        tar_headers.list_members(file)
