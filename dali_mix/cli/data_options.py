@@ -108,7 +108,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "crowds": {**_SWITCH, "help": "keep COCO's crowds"},
     "difficult": {**_SWITCH, "help": "keep VOC's difficult objects"},
 }
-_OF_IMAGES = {"root", "path", "encoding", "image", "dotted_keys"}
+_OF_IMAGES = {"root", "path", "encoding", "image", "dotted_keys", "split"}
 
 
 def _flag(name: str) -> str:

@@ -249,3 +249,13 @@ def test_it_takes_a_data_set_from_python(capsys, monkeypatch, name, status, said
 def test_a_field_that_would_stop_a_run_is_found(capsys):
     status, _, messages = check(capsys, "pets.csv", "--root=pets", "--label=kind", "--fields=age")
     assert (status, "0 of 3 images" in messages) == (1, True)
+
+
+@pytest.mark.usefixtures("pets")
+@pytest.mark.parametrize("more", [[], ["--unlabeled"]])
+def test_a_list_without_labels_keeps_to_its_split(capsys, more):
+    image = next(Path("pets/cat").iterdir())
+    Path("bare.csv").write_text(f"file,split\nmissing.jpg,train\n{image},test\n")
+    status, lines, messages = check(capsys, "bare.csv", "--split", "test", *more)
+    assert (status, lines) == (0, [])
+    assert "Read 1 images" in messages
