@@ -34,6 +34,7 @@ _SAMPLES_FOR_TYPES, _SAMPLES_FOR_LABEL_FORM = 32, 256
 
 def own_classes(data: object) -> Classes | None:
     names, numbers = getattr(data, "classes", None), getattr(data, "class_to_idx", None)
+    names = names if hasattr(names, "__len__") else None  # not a count or a method
     if isinstance(numbers, Mapping) and numbers and (names is None or len(names) == len(numbers)):
         return numbers
     return names if names is not None and len(names) else None

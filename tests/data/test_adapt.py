@@ -196,3 +196,7 @@ def test_a_third_item_is_named_or_refused():
     assert "not read: 1" in named.notes
     with pytest.raises(ValueError, match="in every sample"):
         as_dataset([(b"x", 0), (b"x", 40, 1)])
+
+
+def test_classes_that_are_a_count_name_none(tmp_path):
+    assert as_dataset(Pairs(tmp_path, classes=31)).classes == list(map(str, range(31)))
