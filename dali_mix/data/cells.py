@@ -1,5 +1,6 @@
 """Reads cells of text, from a list file or a shard, as labels, numbers or a field."""
 
+import ast
 import json
 import re
 import unicodedata
@@ -14,17 +15,24 @@ import numpy as np
 from dali_mix.data.classes import MAX_CLASSES, UNLABELED, Classes, number_classes
 from dali_mix.data.encoding import class_count, encode_labels, padded_lists
 from dali_mix.data.fields import TEXT, FieldColumn, Texts, Where, as_column, stated_type
-from dali_mix.data.rows import simplified
+from dali_mix.data.split_names import words_in
 
 _NUMBER = re.compile(r"[-+]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][-+]?[0-9]+)?")
 _INTEGER = re.compile(r"[-+]?[0-9]{1,30}")
 _WITH_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _PADDED = re.compile(r"0[0-9]+")
 _SEVERAL_NUMBERS = re.compile(r"\d+( *[ ,;|] *\d+)+")
-_LIST = re.compile(r"\[\s*(([-+.\d]|'|\").*)?\]", re.DOTALL)
+_LIST = re.compile(r"\[\s*(([-+.\d'\"]|np\.|(?i:true|false)\b).*)?\]", re.DOTALL)
+_QUOTED = r"'(?:[^'\\]|\\.)*+'" + r'|"(?:[^"\\]|\\.)*+"'
+_ITEM = re.compile(  # NumPy's scalars print as np.int64(1) and np.True_
+    rf"(?:np\.(?:\w+\()?)?({_QUOTED}|True|False|-?\d[\d.]*+(?:e[-+]\d+)?)[_)]?(?:[\s,]++|(?=\]))"
+)
+_ITEMS = re.compile(rf"\[\s*(?:{_ITEM.pattern})*+\]")
 _MISSING = {"NA", "N/A", "n/a", "#N/A", "NULL", "null", "NaN", "nan", "-", "?"}
 _TRUTH = {"true": True, "false": False}
-_TEXT_NAMES = re.compile(r"caption|text|txt|prompt|title|description|comment|sentence|name$")
+_TEXT_NAMES = re.compile(
+    r"(\b(caption|text|txt|prompt|title|description|comment|sentence)s?|name)$"
+)
 
 
 def number_in(cell: str) -> int | float | None:
@@ -33,6 +41,11 @@ def number_in(cell: str) -> int | float | None:
     if _INTEGER.fullmatch(text := text.strip()):
         return int(text)
     return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
+
+
+def folded(text: str) -> str:
+    """The same for all the ways in which people type one name."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".")
 
 
 def _list_in(cell: str) -> list[Any] | None:
@@ -44,6 +57,9 @@ def _list_in(cell: str) -> list[Any] | None:
         return numbers
     with suppress(ValueError, RecursionError):
         return list(json.loads(cell if '"' in cell else cell.replace("'", '"')))
+    with suppress(ValueError, SyntaxError):
+        if _ITEMS.fullmatch(cell):
+            return list(map(ast.literal_eval, _ITEM.findall(cell)))
     return None
 
 
@@ -92,7 +108,7 @@ def parse_field(
 
 def _is_text(name: str, cells: Sequence[str]) -> bool:
     """Numbers with a few gaps or typing errors are not text: they are refused later."""
-    if _TEXT_NAMES.search(simplified(name)):
+    if _TEXT_NAMES.search(" ".join(words_in(name))):
         return True
     filled = [cell for cell in cells if cell and cell not in _MISSING]
     sample = filled[:: max(len(filled) // 1000, 1)]
@@ -220,8 +236,7 @@ class _ClassNames:
                 raise self._doubt("one class (label_separator= or brackets list several)", text)
             if numbers and number_in(text) is None:
                 raise self._doubt("all names or all numbers", numbers[0], text)
-            spelling = " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".")
-            if (other := spellings.setdefault(spelling, text)) != text:
+            if (other := spellings.setdefault(folded(text), text)) != text:
                 raise self._doubt("one spelling of each class", other, text)
         return texts
 

@@ -24,6 +24,7 @@ from dali_mix.data.fields import (
 )
 from dali_mix.data.list_file import ListFile
 from dali_mix.data.paths import FileDataset, FilePath, Paths
+from dali_mix.data.remap import Renumbering
 from dali_mix.data.remote import Remote, StorageOptions
 from dali_mix.data.resolve import PathResolver
 from dali_mix.data.rows import Column, Wanted, gather_values
@@ -193,12 +194,12 @@ class ImageList(FileDataset):
         | a row above the table that looks like a sample | `path` for a header, `#` before a title |
         | `NA`, names mixed with numbers, `cat` beside `Cat` | `classes` |
         | several possible label columns, or one whose five or more values all differ | `label` |
-        | a column with both training and validation rows | `split`, or name it in `fields` |
+        | a column of splits with more than one | `split`, or name it in `fields` |
         | numbers with a thousands separator | save them without |
 
         A field is numeric if most of its filled cells are numbers, `true` or `false`, or lists such
-        as `[1, 2]`. It is text otherwise, and also with leading zeros or a name such as `caption`,
-        `text`, `title` or `name`.
+        as `[1, 2]`. It is text otherwise, and also with leading zeros or a name that ends in a word
+        such as `caption`, `text`, `title` or `name`.
 
         Args:
             file: a path or a URL; separated by commas, semicolons, tabs, bars or spaces.
@@ -207,7 +208,7 @@ class ImageList(FileDataset):
                 names, even if they look like numbers.
             path: the name or position of the paths' column, if it is not the only one.
             label: likewise for the labels. A list of columns, one for each class, gives soft
-                or multi-hot rows.
+                or multi-hot rows. If `classes` has all their names, they are matched by name.
             label_separator: what stands between the classes of a multi-label cell. Lists in
                 brackets need none.
             labeled: with False, every label is -1.
@@ -305,8 +306,12 @@ def _read_labels(
         if classes is None and separator is None:
             table.check_guessed_labels()
         return encode_label_cells(columns[0], classes, table.where, separator)
-    if classes is None and all(isinstance(column, str) for column in label):
-        classes = list(label)
+    if all(isinstance(column, str) for column in label):
+        if classes is None:
+            classes = list(label)
+        elif (known := number_classes(classes)).keys() >= set(label):
+            rows, _ = encode_label_rows(columns, None, table.where)
+            return Renumbering(label, known)(rows), classes
     return encode_label_rows(columns, classes, table.where)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, islice
 
+from dali_mix.data.cells import folded
 from dali_mix.data.fields import Where
 from dali_mix.data.formats import has_image_extension
 from dali_mix.data.list_layout import (
@@ -70,7 +71,7 @@ class ListFile:
 
         values = [self._place(column, "values=") for column in as_list(wanted.values)]
         fields = [self._place(column, "fields=") for column in wanted.fields.values()]
-        self._is_guess, self._splits = False, [name.casefold() for name in as_list(split)]
+        self._is_guess, self._splits = False, [folded(str(name)) for name in as_list(split)]
         self.labels: list[int] = []
         if wanted.labeled and wanted.values is None:
             self.labels = self._label_places(wanted.label, fields)
@@ -149,6 +150,7 @@ class ListFile:
     def _find_split_place(self, has_targets: bool) -> int | None:
         used = [self._layout.path, *(self.labels if self._splits else self._cells)]
         places = [n for n in range(self._layout.width) if n not in used and self._holds_splits(n)]
+        places = [n for n in places if simplified(self._name(n)) == "split"] or places
         if self._splits and len(places) != 1:
             raise ValueError(
                 f"expected one column of splits, such as train and val, for split=, "
@@ -196,9 +198,10 @@ class ListFile:
     def _sifted(self, rows: Iterable[Row]) -> list[Row]:
         layout, kept = self._layout, []
         for line, cells in rows:
-            if cells[0][:1] in "#`" and self._finder.is_comment(cells):
+            is_marked = cells[0][:1] in "#`" and self._finder.is_comment(cells)
+            if is_marked and not self._has_id(cells):
                 self._counts["comments"] += 1
-            elif line < layout.first_line:
+            elif line < layout.first_line and not is_marked:
                 continue
             elif cells == layout.header_as_read:
                 self._counts["repeated headers"] += 1
@@ -207,6 +210,11 @@ class ListFile:
                 self._check_row(line, cells)
                 kept.append((line, cells))
         return kept
+
+    def _has_id(self, cells: list[str]) -> bool:
+        """Whether it is a sample whose first cell is a colour or a hashtag, say."""
+        is_whole = len(cells) == self._layout.width and cells[0] != "#"
+        return is_whole and self._finder.is_image(cells[self._layout.path])
 
     def _check_row(self, line: int, cells: list[str]) -> None:
         width, separator = self._layout.width, self._layout.splitter.separator
@@ -230,16 +238,17 @@ class ListFile:
     def _of_split(self, rows: list[Row]) -> list[Row]:
         if (place := self._split_place) is None:
             return rows
-        self._splits_seen |= dict.fromkeys(cells[place] for _, cells in rows)
-        kept = [row for row in rows if not self._splits or row[1][place].casefold() in self._splits]
+        self._splits_seen |= (seen := dict.fromkeys(cells[place] for _, cells in rows))
+        wanted = {name for name in seen if not self._splits or folded(name) in self._splits}
+        kept = [row for row in rows if row[1][place] in wanted]
         self._counts["rows of other splits"] += len(rows) - len(kept)
         return kept
 
     def _check_splits(self) -> None:
         seen = self._splits_seen
-        if unknown := set(self._splits) - {name.casefold() for name in seen}:
+        if unknown := set(self._splits) - set(map(folded, seen)):
             raise ValueError(f"expected split= to be one of {listing(seen)}, got {min(unknown)!r}")
-        if not self._splits and len(set(map(splits_in, seen)) - {frozenset()}) > 1:
+        if not self._splits and len({splits_in(name) for name in seen if name}) > 1:
             raise ValueError(
                 f"expected the rows of one split, got {listing(seen)}; split= picks one, or joins "
                 f"a list of them"

@@ -343,3 +343,58 @@ def test_a_dicts_keys_and_values_stay_paired():
     labels = {"b.jpg": 1, "a.jpg": 0}
     data = dm.ImageList(labels.keys(), labels.values(), root="/photos")
     assert [data[0], data[1]] == [("/photos/b.jpg", 1), ("/photos/a.jpg", 0)]
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        [np.array(["a", "b"]), np.array(["b"])],
+        [list(np.array(["a", "b"])), []],
+        [list(np.array([0, 5])), list(np.array([2]))],
+        [list(np.array([0.25, 0.75])), list(np.array([1.0, 0.0]))],
+        [[True, False], [True, True]],
+        [list(np.array([True, False])), list(np.array([True, True]))],
+        [["men's", "a\xa0b"], ['5" nail']],
+    ],
+    ids=str,
+)
+def test_lists_as_pandas_saves_them_mean_what_they_did(read, labels):
+    cells = [str(label).replace('"', '""') for label in labels]
+    data = read(f'path,label\n{PATHS[0]},"{cells[0]}"\n{PATHS[1]},"{cells[1]}"\n')
+    expected = dm.ImageList(PATHS[:2], labels)
+    assert (data.classes, data.labels.tolist()) == (expected.classes, expected.labels.tolist())
+
+
+def test_label_columns_are_matched_with_the_classes_by_name(read):
+    content, columns = "path,cat,dog\ncat/1.jpg,1,0\n", ["cat", "dog"]
+    assert read(content, label=columns, classes=["dog", "cat"]).labels.tolist() == [[0, 1]]
+    data = read(content, label=columns, classes=["dog", "owl", "cat"])
+    assert (data.classes, data.labels.tolist()) == (["dog", "owl", "cat"], [[0, 0, 1]])
+    assert read(content, label=columns, classes=["Katze", "Hund"]).labels.tolist() == [[1, 0]]
+
+
+@pytest.mark.parametrize("other", ["dev", "holdout", "val"])
+def test_held_out_rows_never_join_the_training_rows(read, other):
+    content = f"path,label,source,split\ncat/1.jpg,a,train,train\ncat/1.jpg,b,train,{other}\n"
+    with pytest.raises(ValueError, match="rows of one split"):
+        read(content)
+    assert read(content, split=other).classes == ["b"]
+
+
+def test_a_split_keeps_its_rows_however_they_spell_it(read):
+    cells = ["train", "Train.", "\uff54rain", "0"]
+    content = "path,label,split\n" + "".join(f"cat/1.jpg,a,{cell}\n" for cell in cells)
+    assert (len(read(content, split="train")), len(read(content, split=0))) == (3, 1)
+
+
+@pytest.mark.parametrize("header", ["label,id\n", ""])
+def test_a_row_with_an_id_may_start_with_a_hash(read, header):
+    data = read(f"{header}#ff0000,cat/1\n# cat/1\nred,cat/1\n#00ff00,cat/1\n")
+    assert data.classes == ["#00ff00", "#ff0000", "red"]
+
+
+def test_only_a_names_last_word_makes_a_field_text(read):
+    names = ["texture", "caption_length", "context", "ocrText", "captions", "filename"]
+    data = read(f"path,label,{','.join(names)}\ncat/1.jpg,a{',7' * 6}\n", fields=names)
+    fields = data.fields_of(np.array([0]), names)
+    assert [field[0] for field in fields.values()] == [7, 7, 7, "7", "7", "7"]
