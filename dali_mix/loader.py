@@ -81,7 +81,7 @@ class _Classification:
             len(data.classes) or None,
             plans[0].planner.mix,
             self.label_smoothing,
-            self.multi_label,
+            self.multi_label and (self.train or bool(data.classes)),
             self.targets,
             data.regression,
             self.had_rows,

@@ -168,7 +168,7 @@ class ImageList(FileDataset):
         values: Column | Sequence[Column] | None = None,
         fields: Sequence[str] | Mapping[str, Column] | None = None,
         field_types: FieldTypes | None = None,
-        split: str | Sequence[str] | None = None,
+        split: str | int | Sequence[str | int] | None = None,
         encoding: str | None = None,
         storage_options: StorageOptions | None = None,
     ) -> Self:
@@ -216,7 +216,7 @@ class ImageList(FileDataset):
             fields: columns' names, or a dict from the fields' names to columns.
             field_types: for some fields, `str`, `int`, `float`, `bool` or a dtype.
             split: the rows to read, such as "train", where a column gives each row's split. A list
-                joins several.
+                joins several. With a column such as `is_valid`, pass its value, such as False.
             encoding: such as "cp1252". UTF-8, UTF-16 and UTF-32 are recognised without it.
             storage_options: for fsspec, such as credentials for the file's and the images' URLs.
         """

@@ -21,7 +21,7 @@ from dali_mix.data.list_layout import (
 from dali_mix.data.list_rows import Row
 from dali_mix.data.resolve import PathResolver
 from dali_mix.data.rows import Column, Wanted, as_list, layout_notes, listing, simplified
-from dali_mix.data.split_names import is_split_name, splits_in
+from dali_mix.data.split_names import is_split_name, names_split_column, splits_in
 from dali_mix.errors import NoLabelsError
 
 _LINES_TO_FIND_THE_TABLE = 200
@@ -55,7 +55,7 @@ class ListFile:
         root: str,
         wanted: Wanted,
         encoding: str | None,
-        split: str | Sequence[str] | None,
+        split: str | int | Sequence[str | int] | None,
         spaced_labels: bool,
     ) -> None:
         """`spaced_labels` says that a label may hold spaces."""
@@ -91,7 +91,7 @@ class ListFile:
             "values": values,
             "fields": fields,
         }
-        chosen["the split"] = as_list(self._split_place) if split else []
+        chosen["the split"] = as_list(self._split_place) if self._splits else []
         names = {role: list(map(self._name, places)) for role, places in chosen.items()}
         self.notes = layout_notes(names, list(map(self._name, range(layout.width))))
         if layout.titles:
@@ -115,7 +115,7 @@ class ListFile:
     def _holds_splits(self, place: int) -> bool:
         cells = cells_at(self._layout.some_rows, place)
         own = [cell for cell in cells if cell != self._name(place)]
-        is_named = simplified(self._name(place)) == "split"
+        is_named = names_split_column(str(self._name(place)))
         return is_named or 2 * sum(map(is_split_name, own)) > len(own)
 
     def _label_places(
@@ -248,10 +248,11 @@ class ListFile:
         seen = self._splits_seen
         if unknown := set(self._splits) - set(map(folded, seen)):
             raise ValueError(f"expected split= to be one of {listing(seen)}, got {min(unknown)!r}")
-        if not self._splits and len({splits_in(name) for name in seen if name}) > 1:
+        if not self._splits and len({splits_in(name) or folded(name) for name in seen if name}) > 1:
+            assert self._split_place is not None
             raise ValueError(
-                f"expected the rows of one split, got {listing(seen)}; split= picks one, or joins "
-                f"a list of them"
+                f"expected the rows of one split, got {listing(seen)} in the column "
+                f"{self._name(self._split_place)!r}; split= picks one, or joins a list of them"
             )
 
     def cells(self, column: Column) -> list[str]:

@@ -32,7 +32,7 @@ def joint_classes(parts: Sequence[BaseDataset]) -> Classes:
     joint, count = dict(named[0].class_to_idx), len(named[0].classes)
     for part in named[1:]:
         for name in part.classes:
-            if name not in joint:
+            if name in part.class_to_idx and name not in joint:  # not a gap in its numbers
                 joint[name], count = count, count + 1
     return joint
 

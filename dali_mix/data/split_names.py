@@ -22,3 +22,9 @@ def splits_in(name: str) -> frozenset[str]:
 def is_split_name(name: str) -> bool:
     """Such as `train` or `PublicTest`, but not a path or a sentence."""
     return name.replace("_", "").isalpha() and bool(splits_in(name))
+
+
+def names_split_column(name: str) -> bool:
+    """`split` or `partition`, or a flag such as fastai's `is_valid`."""
+    words = words_in(name)
+    return words in (["split"], ["partition"]) or (words[:1] == ["is"] and bool(splits_in(name)))

@@ -132,6 +132,18 @@ def test_torchvisions_folder_is_read_without_pillow(numbered_folder, monkeypatch
     assert [number // 2 for number in numbers_in(images)] == labels.tolist()
 
 
+def test_joining_labels_with_gaps_adds_no_class():
+    part = dm.ImageList(["1.jpg"], ["b"], classes={"a": 0, "b": 3})
+    assert as_dataset(ConcatDataset([part, part])).classes == part.classes
+
+
+def test_a_multi_label_loader_evaluates_unlabelled_images(numbered_folder):
+    paths = sorted(numbered_folder.glob("*/*"))[:2]
+    train = small_loader(dm.ImageList(paths, [["a"], ["a", "b"]]), 2, multi_label=True)
+    ((images, labels),) = train.for_eval(dm.ImageList(paths))
+    assert (len(images), labels.tolist()) == (2, [-1, -1])
+
+
 def test_joining_single_and_multiple_labels_gives_rows():
     parts = [dm.ImageList(["1.jpg"], ["b"]), dm.ImageList(["2.jpg"], [["a", "b"]])]
     data = as_dataset(ConcatDataset(parts))

@@ -381,6 +381,18 @@ def test_held_out_rows_never_join_the_training_rows(read, other):
     assert read(content, split=other).classes == ["b"]
 
 
+@pytest.mark.parametrize(
+    ("column", "cells"),
+    [("is_valid", (False, True)), ("is_training_image", (1, 0)), ("partition", (0, 2))],
+)
+def test_splits_that_are_flags_or_numbers_are_not_joined(read, column, cells):
+    content = "path,label,{}\ncat/1.jpg,a,{}\ncat/1.jpg,b,{}\n".format(column, *cells)
+    with pytest.raises(ValueError, match=f"rows of one split.*{column}"):
+        read(content)
+    assert read(content, split=cells[0]).classes == ["a"]
+    assert read(content, split=list(cells)).classes == ["a", "b"]
+
+
 def test_a_split_keeps_its_rows_however_they_spell_it(read):
     cells = ["train", "Train.", "\uff54rain", "0"]
     content = "path,label,split\n" + "".join(f"cat/1.jpg,a,{cell}\n" for cell in cells)
