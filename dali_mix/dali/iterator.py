@@ -181,6 +181,10 @@ class Iterator:
         self._augment.load_state_dict(state)
         position = 0 if self._cursor.finished else self._cursor.position
         self._cursor = Cursor(max(state["epoch"], 0), position)
+        # A state from an epoch's last batch: a new pipeline has no rest of that epoch to give.
+        is_new = not (position or self._pipeline.is_restored_from_checkpoint)
+        if is_new and self._sized and state["step"] >= len(self):
+            self._move_to(self._cursor.next_epoch())
 
     def checkpoints(self) -> list[Any]:
         """DALI's checkpoint, in a list, of a pipeline made with `enable_checkpointing=True`."""

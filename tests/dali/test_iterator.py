@@ -202,6 +202,17 @@ def test_resumes_with_dalis_checkpoint(numbered_folder):
     assert_same_batches([*second, *second], [*batches, *first])
 
 
+def test_a_state_from_the_last_batch_goes_on_with_the_next_epoch(numbered_folder):
+    first, second = (
+        dm.Iterator(reading(numbered_folder, pad_last_batch=True), RECIPE, 37, reader_name="files")
+        for _ in range(2)
+    )
+    list(itertools.islice(first, len(first)))  # as Lightning does
+    second.load_state_dict(first.state_dict())
+    assert second.epoch == 1
+    assert_same_batches(list(second), list(first))
+
+
 def test_needs_no_cycle_collection(rng):
     gc.disable()
     try:
