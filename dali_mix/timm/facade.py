@@ -1,11 +1,15 @@
 """A `Loader` with the attributes and batch forms that timm's scripts rely on."""
 
+import inspect
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import torch
 
+from dali_mix.order.ranks import find_ranks
 from dali_mix.timm.preset import TimmPreset
+
+_SHARDING_MODULES = ("accelerate.accelerator", ".trainer.connectors.data_connector")
 
 
 class BatchSchedule:
@@ -64,3 +68,18 @@ class TimmLoader:
         if self._joined:
             return images, torch.cat([targets] * self._splits)
         return list(images.chunk(self._splits)), targets
+
+
+class UnshardedLoader(TimmLoader):
+    """Where timm gives a plain `DataLoader`, which accelerate and Lightning would shard."""
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        # They pass over what is no DataLoader, and `isinstance` reads this to find that out.
+        reader = cast(Any, inspect.currentframe()).f_back.f_globals.get("__name__", "")
+        if reader.endswith(_SHARDING_MODULES) and find_ranks().world_size > 1:
+            raise ValueError(
+                "expected create_loader(distributed=True) on several ranks, got False. accelerate "
+                "and Lightning shard only a DataLoader, so every rank would train on all samples."
+            )
+        return type(self)

@@ -23,7 +23,7 @@ from dali_mix.timm.datasets import (
     with_class_count,
     without_splits,
 )
-from dali_mix.timm.facade import TimmLoader
+from dali_mix.timm.facade import TimmLoader, UnshardedLoader
 from dali_mix.timm.mixup import LiveChance, mix_method
 from dali_mix.timm.preset import TimmPreset
 from dali_mix.timm.random_erasing import RandomErasing
@@ -117,6 +117,8 @@ def create_loader(
     - `num_aug_repeats` works on one rank too. Copies share a batch, and never mix with each other.
     - With `use_prefetcher=False`, batches are on `device` in `img_dtype`, and `re_split` holds.
     - `distributed` training leaves out the remainder, and pads only with scheduled sizes.
+    - Lightning and accelerate cannot shard the result of `use_prefetcher=False`, so training on
+      several ranks under them needs `distributed=True`, and is an error without it.
     - In training, a random sample replaces a bad file.
     - Images are turned upright by their EXIF orientation.
     - The blur in `3a` sets is a true Gaussian, not Pillow's approximation.
@@ -224,10 +226,13 @@ def create_loader(
         "channels": channels,
         "background": None,
         "on_error": "skip",
-        **ranks._asdict(),
+        # Lightning makes the process group only after its loaders are built.
+        **({} if distributed else ranks._asdict()),
     }
     loader = TimmPreset(data, batch_size, schedule, **arguments | options)
-    return TimmLoader(loader, dataset, mixup, splits, use_prefetcher)
+    left_to_frameworks = is_training and not (distributed or use_prefetcher or "rank" in options)
+    facade = UnshardedLoader if left_to_frameworks else TimmLoader
+    return facade(loader, dataset, mixup, splits, use_prefetcher)
 
 
 def _refuse(reason: str, **arguments: object) -> None:

@@ -25,10 +25,15 @@ class TimmPreset(Loader):
             raise ValueError("expected input_size_choices or a sampler, got both")
         if schedule and self._job.sizes:
             raise ValueError("expected input_size_choices or sizes, got both")
-        order = len(data), self._batching, self._find_ranks(), self.shuffle
-        self.scheduled = ScheduledOrder(schedule, *order) if schedule else None
+        self.scheduled = self._scheduled_order(schedule) if schedule else None
+
+    def _scheduled_order(self, schedule: Schedule) -> ScheduledOrder:
+        size, ranks = len(self.dataset), self._find_ranks()
+        return ScheduledOrder(schedule, size, self._batching, ranks, self.shuffle)
 
     def _order(self) -> Order:
+        if self.scheduled and self.scheduled.ranks != self._find_ranks():
+            self.scheduled = self._scheduled_order(self.scheduled.schedule)
         return self.scheduled or super()._order()
 
     def _describe(self, seed: int, cursor: Cursor) -> str | None:

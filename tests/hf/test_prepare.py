@@ -12,6 +12,7 @@ from accelerate.utils import DataLoaderConfiguration
 
 import dali_mix as dm
 from dali_mix import hf
+from dali_mix.timm import create_loader
 from tests.data.shard_sets import write_tars
 from tests.detection.painted import write_painted
 from tests.distributed.launch import python
@@ -166,3 +167,13 @@ def test_batches_come_from_the_simulated_gpu_to_the_accelerators_device():
     with simulated_gpu(), training_loader(12, augment=MIX, device=CUDA) as loader:
         batches = list(accelerator.skip_first_batches(hf.prepare(accelerator, loader), 1))
     torch.testing.assert_close(batches, expected[1:])
+
+
+def test_timms_loader_is_not_left_for_accelerate_to_shard(monkeypatch):
+    accelerator = make_accelerator()
+    loader = create_loader(data_set(8), 8, 4, is_training=True, use_prefetcher=False)
+    assert accelerator.prepare(loader) is loader
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("RANK", "0")
+    with pytest.raises(ValueError, match="distributed=True"):
+        accelerator.prepare(loader)

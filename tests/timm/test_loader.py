@@ -161,6 +161,16 @@ def test_training_is_sharded_only_if_distributed(data, monkeypatch):
     assert len(training(data)) == 6
 
 
+@pytest.mark.parametrize("options", [{}, {"input_size_choices": [8, 12], "drop_last": False}])
+def test_a_distributed_loader_follows_ranks_that_come_later(data, monkeypatch, options):
+    loaders = [training(data, distributed=True, **options) for _ in range(2)]
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    for rank, loader in enumerate(loaders):
+        monkeypatch.setenv("RANK", str(rank))
+        expected = training(data, distributed=True, **options)
+        torch.testing.assert_close(list(loader), list(expected))
+
+
 def test_a_bad_file_is_passed_over_as_in_timm(numbered_folder, tmp_path, caplog):
     root = shutil.copytree(numbered_folder, tmp_path / "copy")
     (root / "003" / "image.png").write_bytes(b"")
