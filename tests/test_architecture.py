@@ -79,7 +79,8 @@ def test_no_private_attribute_of_another_library_is_used_without_a_test_below():
         if isinstance(node, ast.FunctionDef):
             ours.add(node.name)
     private = {name for name in used - ours if re.match(r"_[^_]", name)}
-    private -= {"_combined_loader"}  # Lightning's, which test_lightning.py resumes through
+    # Lightning's, which test_lightning.py resumes through.
+    private -= {"_combined_loader", "_combined_loader_states_to_load", "_data_fetcher", "_mode"}
     assert private == {"_pipes", "_get_default_store", "_get_sequence_number_for_group"}
 
 

@@ -261,14 +261,16 @@ class BaseLoader[DatasetType: BaseDataset, BatchType](NotADataLoader, ABC):
           differently on each rank, as for a `DataLoader`.
         - One with other random state resumes exactly only if its `set_epoch` resets that state.
         """
-        return SimpleNamespace(set_epoch=self.set_epoch) if self._sampler is None else self._sampler
+        return self._stand_in_sampler() if self._sampler is None else self._sampler
 
     @property
     def batch_sampler(self) -> Any:
         """Only for Lightning, which gives the epoch to `batch_sampler.sampler.set_epoch`."""
         refuse_accelerate()
-        set_epoch = partial(lightning.set_epoch, self)
-        return SimpleNamespace(sampler=SimpleNamespace(set_epoch=set_epoch))
+        return SimpleNamespace(sampler=self._stand_in_sampler())
+
+    def _stand_in_sampler(self) -> SimpleNamespace:
+        return SimpleNamespace(set_epoch=partial(lightning.set_epoch, self))
 
     def _only_size(self) -> tuple[int, int]:
         """Of every batch. Predicted masks may be smaller, so their own shape does not tell."""

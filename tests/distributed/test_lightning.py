@@ -3,10 +3,11 @@ import itertools
 import pytest
 import torch
 
+from dali_mix.timm import create_loader
 from tests.distributed import lightning_job
 from tests.distributed.launch import python
 from tests.distributed.lightning_job import EPOCHS, Recorder, fit, noted, trainer_for
-from tests.engine.runs import array_loader
+from tests.engine.runs import array_loader, numbered_array
 
 pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
 
@@ -67,6 +68,48 @@ def test_an_unseeded_fit_that_estimates_its_steps_resumes_exactly(tmp_path, savi
         assert model.seen == unbroken[step:], step
 
 
+class Unsized:
+    def __init__(self, count):
+        self.count = count
+
+    def __iter__(self):
+        return (int(torch.randint(14, ())) for _ in itertools.islice(itertools.count(), self.count))
+
+
+class Pairs(Recorder):
+    def training_step(self, batch):
+        return super().training_step([torch.cat(parts) for parts in zip(*batch, strict=True)])
+
+    def configure_optimizers(self):
+        assert not self.estimates or self.trainer.estimated_stepping_batches
+        return super().configure_optimizers()
+
+
+@pytest.mark.parametrize("estimates", [False, True])
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: [array_loader(14, sampler=Unsized(None))],
+        lambda: [array_loader(14, sampler=Unsized(12))],
+        lambda: [array_loader(8), array_loader(20)],
+        lambda: [array_loader(8), array_loader(14, sampler=Unsized(None))],
+    ],
+    ids=["endless", "unsized", "cycled", "cycled beside endless"],
+)
+def test_unsized_and_cycled_loaders_repeat_no_batch(tmp_path, build, estimates):
+    def run(checkpoint=None, saving=None):
+        model = Pairs(tmp_path)
+        model.estimates = estimates
+        trainer = trainer_for(tmp_path, saving, max_steps=7, limit_val_batches=0)
+        trainer.fit(model, build(), ckpt_path=checkpoint)
+        return model.seen
+
+    unbroken = run(saving={"every_n_train_steps": 1})
+    assert len({tuple(labels[:4]) for _, labels, _ in unbroken}) == 7
+    for step in 2, 3, 5, 6:
+        assert run(tmp_path / f"step={step}.ckpt") == unbroken[step:], step
+
+
 def test_loaders_that_are_rebuilt_each_epoch_do_not_replay_epoch_0(tmp_path):
     class Reloading(Recorder):
         def train_dataloader(self):
@@ -75,6 +118,19 @@ def test_loaders_that_are_rebuilt_each_epoch_do_not_replay_epoch_0(tmp_path):
     model = Reloading(tmp_path)
     trainer_for(tmp_path, reload_dataloaders_every_n_epochs=1, limit_val_batches=0).fit(model)
     assert model.seen == plain_loop(array_loader(14))
+
+
+def test_timms_loader_is_not_left_for_lightning_to_shard(tmp_path, monkeypatch):
+    def train(**options):
+        arguments = {"is_training": True, "use_prefetcher": False, "sampler_seed": 0} | options
+        return fit(tmp_path, create_loader(numbered_array(8), 8, 4, **arguments), max_epochs=1).seen
+
+    assert len(train()) == 2
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("RANK", "0")
+    assert len(train(distributed=True)) == 1
+    with pytest.raises(ValueError, match="distributed=True"):
+        train()
 
 
 def test_validate_gives_each_sample_once_each_time(tmp_path):
