@@ -95,6 +95,8 @@ class Readers:
         self.latencies: defaultdict[Hashable, Latency] = defaultdict(Latency)
         self.cores = 1
         """Those that one batch may keep busy."""
+        self.image_bytes = 0
+        """A guess from the reads that were timed, for use before any batch is whole."""
 
     @property
     def slow(self) -> bool:
@@ -207,6 +209,8 @@ def read_each[Item, Result](
         read = _counted(read, size, reading)
     latency = readers.latencies[kind]
     results = [] if latency.calls_for_threads() else _while_quick(read, items, latency, reading)
+    if size and results:
+        readers.image_bytes = max(readers.image_bytes, size(results[0]))
     if left := items[len(results) :]:
         readers.allow(latency.seconds * _FIRST_READS_PER_SECOND)
         batch = _Batch(read, left, reading.stop)

@@ -132,6 +132,8 @@ class Read(Reading, Supply):
                 self._wanted = self._sizes[:, 0] == 0
                 samples = self._fetcher.fetch(self.indices, self._wanted, self.fields)
                 self._samples = replace(samples, images=load(samples.images))
+                if self.stop.is_set():  # cancelled with all its reads under way
+                    self._samples = None
         except BaseException as error:
             if not (isinstance(error, CancelledError) and self.stop.is_set()):
                 self._errors.append(error)

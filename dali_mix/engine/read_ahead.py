@@ -127,12 +127,12 @@ class ReadAhead:
 
     def steps_to_read(self, samples: int) -> int:
         """How many steps of this size to read beyond the workers' own."""
-        enough = -(-2 * self.fetcher.readers.pool.size // samples)
-        self._steps = min(max(self._steps, enough), _MAX_STEPS_AHEAD)
-        if not self._bytes_per_sample:
-            return min(self._steps, -(-self.fetcher.readers.pool.size // samples))
-        fitting = 0.8 * fetching.MAX_BYTES_AHEAD / (self._bytes_per_sample * samples)
-        return min(self._steps, int(fitting))
+        readers, size = self.fetcher.readers, self._bytes_per_sample
+        enough = -(-2 * readers.pool.size // samples)
+        self._steps = steps = min(max(self._steps, enough), _MAX_STEPS_AHEAD)
+        if not size:
+            steps, size = min(steps, -(-readers.pool.size // samples)), readers.image_bytes or 1
+        return min(steps, int(0.8 * fetching.MAX_BYTES_AHEAD / (size * samples)))
 
     def note_batch(self, read: Read | None) -> None:
         """If a worker had to wait for a read that was begun in time, twice as many go at once."""

@@ -225,7 +225,7 @@ def test_a_cached_sample_is_not_fetched_again(photo_folder, seconds):
 
 
 def test_reads_ahead_keep_to_the_bound_on_bytes(photo_folder, monkeypatch):
-    rows = Rows(photo_folder, 400, 0.005)
+    rows = Rows(photo_folder, 400)
     rows.files = rows.files[:1]
     monkeypatch.setattr(fetching, "MAX_BYTES_AHEAD", 40 * len(rows.files[0]))
     with loader_of(rows, shuffle=False, decoder=dm.Decoder(prefetch=1)) as loader:
@@ -235,7 +235,8 @@ def test_reads_ahead_keep_to_the_bound_on_bytes(photo_folder, monkeypatch):
             leads.append(len(set(rows.gauge.reads)) - 8 * taken)
             if taken == 20:
                 break
-    assert 8 < max(leads[-10:]) <= 40 + 8
+    assert max(leads[-10:]) > 8
+    assert max(leads) <= 40 + 8
 
 
 def test_reads_past_the_bound_are_dropped_and_done_in_their_turn(photo_folder, monkeypatch):
@@ -249,6 +250,15 @@ def test_reads_past_the_bound_are_dropped_and_done_in_their_turn(photo_folder, m
             assert loader._workers._ahead.fetcher.bytes_ahead <= 4 << 20
             labels += labels_in([batch])
     assert labels == list(range(96))
+
+
+def test_a_read_that_passes_the_bound_with_its_last_sample_keeps_nothing(photo_folder, monkeypatch):
+    rows, first = Rows(photo_folder, seconds=0), np.arange(1)
+    monkeypatch.setattr(fetching, "MAX_BYTES_AHEAD", 1)
+    read = fetching.Read(fetching.Fetcher(dm.MapDataset(rows, image=0, label=1), None), first, [])
+    read.run()
+    assert read._samples is None
+    assert list(read.take(first, [])[1].images) == rows.files[:1]
 
 
 @pytest.mark.parametrize(
