@@ -91,18 +91,16 @@ class ParquetShards(StreamedShards):
         )
 
     def _find_columns(self, wanted: Wanted) -> RowLayout:
-        schema = parquet_files.read_footer(self._files, 0).schema.to_arrow_schema()
+        for shard in range(len(self._files)):  # an empty one may lack the columns
+            if (footer := parquet_files.read_footer(self._files, shard)).num_rows:
+                break
+        schema = footer.schema.to_arrow_schema()
         images = [each.name for each in schema if parquet_files.holds_images(each.type)]
         typed = {"image": images, "label": list(parquet_files.class_names(schema))}
         if wanted.image is None and len(images) == 1:
             wanted = wanted._replace(image=images[0])
         layout = RowLayout(schema.names, wanted, typed, "dm.ParquetShards(shards")
-        if layout.image not in images:
-            raise ValueError(
-                f"expected encoded images in the column {layout.image!r} of "
-                f"{self._files.shown(0)}, got {schema.field(layout.image).type}; "
-                f"dm.ImageList takes paths and URLs"
-            )
+        parquet_files.check_columns(schema, self._files.shown(shard), str(layout.image))
         return layout
 
     def shard_layout(self) -> ShardLayout | None:
@@ -111,19 +109,11 @@ class ParquetShards(StreamedShards):
     def _counter(self) -> ShardCounts:
         return ShardCounts(self._files, ["parquet"], None if self._label is None else [self._label])
 
-    def _checked_schema(self, shard: int, footer: Any) -> Any:
-        schema = footer.schema.to_arrow_schema()
-        missing = [name for name in (self._image, *self._others) if name not in schema.names]
-        if missing or not parquet_files.holds_images(schema.field(self._image).type):
-            raise ValueError(
-                f"expected the first shard's column {(missing or [self._image])[0]!r} in "
-                f"{self._files.shown(shard)}, got {schema.names}"
-            )
-        return schema
-
     def _survey_shard(self, shard: int) -> Survey:
         footer = parquet_files.read_footer(self._files, shard)
-        schema = self._checked_schema(shard, footer)
+        schema = footer.schema.to_arrow_schema()
+        if footer.num_rows:
+            parquet_files.check_columns(schema, self._files.shown(shard), self._image, self._others)
         if self._label is None or not footer.num_rows:
             return Survey(footer.num_rows, LabelSurvey())
         names = parquet_files.class_names(schema).get(self._label)

@@ -69,17 +69,34 @@ def holds_images(kind: Any) -> bool:
     return bool(types.is_binary(kind) or types.is_large_binary(kind) or types.is_binary_view(kind))
 
 
-def integer_range(footer: Any, column: str) -> list[int] | None:
-    """A column's least and greatest integer, if the footer states them and none is missing."""
+def check_columns(schema: Any, shard: str, image: str, others: Sequence[str] = ()) -> None:
+    if missing := [name for name in (image, *others) if name not in schema.names]:
+        raise ValueError(
+            f"expected the first shard's column {missing[0]!r} in {shard}, got {schema.names}"
+        )
+    if not holds_images(kind := schema.field(image).type):
+        raise ValueError(
+            f"expected encoded images in the column {image!r} of {shard}, got {kind}; "
+            f"dm.ImageList takes paths and URLs"
+        )
+
+
+def integer_range(footer: Any, column: str) -> list[int | None] | None:
+    """A column's least and greatest integer, if the footer states them and none is missing.
+
+    If all are missing, that is `[None]`.
+    """
     paths = [footer.schema.column(place).path for place in range(footer.num_columns)]
     kind = footer.schema.to_arrow_schema().field(column).type
     if column not in paths or not arrow().types.is_integer(kind):
         return None
     groups = (footer.row_group(number) for number in range(footer.num_row_groups))
     found = [group.column(paths.index(column)).statistics for group in groups if group.num_rows]
+    if all(each is not None and not each.num_values for each in found):
+        return [None]
     if not all(each is not None and each.has_min_max and each.null_count == 0 for each in found):
         return None
-    return [min(each.min for each in found), max(each.max for each in found)] if found else []
+    return [min(each.min for each in found), max(each.max for each in found)]
 
 
 def _bytes_and_names(images: Any, shard: str) -> tuple[Any, Any]:
@@ -109,6 +126,7 @@ def unpack(
     reserve(reserved := os.fstat(source.fileno()).st_size)
     with _naming(shard):
         parquet = pa.parquet.ParquetFile(source, buffer_size=_READ_BUFFER_BYTES, pre_buffer=False)
+        check_columns(parquet.schema_arrow, shard, image, others)
         for rows in parquet.iter_batches(_ROWS_AT_ONCE, None, [image, *others], use_threads=False):
             images, names = _bytes_and_names(rows[image], shard)
             _, ends, data = images.buffers()

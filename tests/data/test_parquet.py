@@ -85,6 +85,28 @@ def test_hidden_labels_and_lists_of_labels(tmp_path, labels, names, expected):
     assert dm.ParquetShards(tmp_path).labels_of(np.arange(2)).tolist() == expected
 
 
+def test_a_class_label_that_is_null_throughout_means_no_labels(tmp_path):
+    write_parquet(tmp_path / "a.parquet", range(4), ["a", "b"], label=pa.nulls(4, pa.int64()))
+    data = dm.ParquetShards(tmp_path)
+    assert (data.classes, data[3]) == ([], (image(3), -1))
+
+
+def test_empty_shards_need_no_columns(tmp_path):
+    pq.write_table(pa.Table.from_pylist([]), tmp_path / "a.parquet")
+    write_parquet(tmp_path / "b.parquet", [7])
+    pq.write_table(pa.table({"image": [], "label": []}), tmp_path / "c.parquet")
+    data = dm.ParquetShards(tmp_path)
+    assert (len(data), data[0]) == (1, (image(7), 1))
+
+
+def test_a_missing_column_is_named_where_the_counts_are_known(tmp_path):
+    write_parquet(tmp_path / "a.parquet", [0], caption=["a"])
+    write_parquet(tmp_path / "b.parquet", [1])
+    assert len(dm.ParquetShards(tmp_path)) == 2
+    with pytest.raises(ValueError, match=r"column 'caption' in .*b\.parquet"):
+        dm.ParquetShards(tmp_path, fields=["caption"])[1]
+
+
 def test_a_row_without_an_image_is_a_bad_sample(tmp_path):
     write_parquet(
         tmp_path / "a.parquet", range(3), image=[{"bytes": image(0)}, None, {"bytes": image(2)}]
@@ -102,6 +124,7 @@ def test_a_row_without_an_image_is_a_bad_sample(tmp_path):
         (lambda path: write_parquet(path, [0], ["y", "x"]), "same classes in every shard"),
         (lambda path: write_parquet(path, [0], ["x", "y"], label=[2]), "from 0 to 1, got 2"),
         (lambda path: pq.write_table(pa.table({"label": [0]}), path), "column 'image' in"),
+        (lambda path: write_parquet(path, [0], image=["a.jpg"]), "b.parquet, got string"),
         (
             lambda path: write_parquet(
                 path, [0, 1], ["x", "y"], image=[{"bytes": b"1"}, {"path": "/etc/a.jpg"}]
