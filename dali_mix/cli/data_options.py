@@ -214,7 +214,7 @@ def _reader(data: list[str], options: dict[str, Any]) -> tuple[str, partial[Any]
     if len(data) == 1 and _PYTHON_OBJECT.fullmatch(data[0]) and not path.exists():
         return "a data set in Python", partial(_from_python, data[0])
     if path.suffix.lower() == ".json" and len(data) == 1:
-        return "a COCO file", partial(CocoDetection, options.pop("root", path.parent), path)
+        return "a COCO file", partial(CocoDetection, options.pop("root", path.parent), data[0])
     if all(public_name(name).lower().endswith(".parquet") for name in data):
         return "Parquet shards", partial(ParquetShards, data)
     if is_url(data[0]):

@@ -16,6 +16,7 @@ from dali_mix.data.parallel import scan
 from dali_mix.data.paths import FileDataset, Paths
 from dali_mix.data.rows import listing, simplified
 from dali_mix.data.split_names import splits_in, words_in
+from dali_mix.data.urls import check_local
 from dali_mix.errors import NoLabelsError
 
 _log = logging.getLogger("dali_mix")
@@ -166,6 +167,7 @@ class ImageFolder(FileDataset):
         fields: Mapping[str, Any] | None = None,
         field_types: FieldTypes | None = None,
     ) -> None:
+        check_local(root)
         self.root = os.fspath(root)
         if not os.path.exists(root):
             raise FileNotFoundError(f"expected a folder of images, but {self.root} does not exist")

@@ -11,7 +11,7 @@ from dali_mix.data.encoded import Loadable, as_encoded, bytes_held
 from dali_mix.data.fields import plain
 from dali_mix.data.parallel import read_each, scan
 from dali_mix.data.rows import RowLayout, Wanted
-from dali_mix.data.urls import without_secrets
+from dali_mix.data.urls import public_name, without_secrets
 from dali_mix.errors import BadSamples, reason_for
 
 _ROWS_IN_A_SCANNED_BATCH = 64
@@ -125,8 +125,9 @@ class MapRows:
         """A dict or a tuple. The first one that is read settles the layout."""
         if not isinstance(row, Mapping | tuple | list):
             if self._wanted.labeled:
+                shown = public_name(row) if isinstance(row, str) else row
                 raise ValueError(
-                    f"expected each sample to be (image, label) or a dict, got {row!r:.80}; "
+                    f"expected each sample to be (image, label) or a dict, got {shown!r:.80}; "
                     f"for images alone, use dm.MapDataset(data, labeled=False)"
                 )
             row = (row,)

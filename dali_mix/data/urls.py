@@ -44,6 +44,14 @@ def public_name(path: str) -> str:
     return split_query(_without_login(path))[0] if is_url(path) else path
 
 
+def check_local(path: object) -> None:
+    if is_url(path):
+        raise FileNotFoundError(
+            f"expected local data, got the URL {public_name(str(path))}; only dm.TarShards, "
+            f"dm.ParquetShards and dm.ImageList read URLs"
+        )
+
+
 def without_secrets(text: str) -> str:
     """With the public name in place of each URL."""
     return _IN_TEXT.sub(lambda found: public_name(found[0]), text)

@@ -17,6 +17,7 @@ import numpy as np
 from dali_mix.data.fields import FieldTypes
 from dali_mix.data.paths import Paths
 from dali_mix.data.resolve import PathResolver
+from dali_mix.data.urls import check_local
 from dali_mix.detection.coco_shapes import read_keypoints, read_masks
 from dali_mix.detection.data import DetectionDataset, check_folder
 from dali_mix.detection.keypoints import FlipPairs, pairs_by_name
@@ -282,6 +283,7 @@ class CocoDetection(DetectionDataset):
         fields: Mapping[str, Any] | None = None,
         field_types: FieldTypes | None = None,
     ) -> None:
+        check_local(annotations)
         root, path = check_folder("images", root), os.fspath(annotations)
         content = _read(path, _ShapedFile if masks or keypoints else _File)
         images, objects = content.images, _objects(path, content)

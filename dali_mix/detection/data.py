@@ -20,6 +20,7 @@ from dali_mix.data.classes import UNLABELED
 from dali_mix.data.paths import FileDataset, Paths
 from dali_mix.data.splits import stratified_split
 from dali_mix.data.stated_sizes import check_stated_sizes
+from dali_mix.data.urls import check_local
 from dali_mix.detection.image_size import read_sizes
 from dali_mix.detection.keypoints import FlipPairs, checked_keypoints, checked_pairs
 from dali_mix.detection.objects import (
@@ -36,6 +37,7 @@ _log = logging.getLogger("dali_mix")
 
 
 def check_folder(what: str, folder: str | os.PathLike[str]) -> str:
+    check_local(folder)
     if not os.path.isdir(folder):
         raise FileNotFoundError(f"expected a folder of {what}, but {os.fspath(folder)} is not one")
     return os.fspath(folder)

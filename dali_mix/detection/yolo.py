@@ -17,6 +17,7 @@ from dali_mix.data.folder import find_images
 from dali_mix.data.formats import has_image_extension
 from dali_mix.data.paths import FilePath, Paths
 from dali_mix.data.resolve import PathResolver
+from dali_mix.data.urls import check_local
 from dali_mix.detection.data import DetectionDataset
 from dali_mix.detection.image_size import read_sizes
 from dali_mix.detection.yolo_config import YoloConfig, find_config
@@ -168,6 +169,7 @@ class YoloDetection(DetectionDataset):
         fields: Mapping[str, Any] | None = None,
         field_types: FieldTypes | None = None,
     ) -> None:
+        check_local(file)
         path = find_config(file) if os.path.isdir(file) else os.fspath(file)
         if path is None:
             raise FileNotFoundError(f"expected a data.yaml, got none in {os.fspath(file)}")

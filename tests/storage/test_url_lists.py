@@ -4,10 +4,12 @@ import logging
 import pickle
 import shutil
 import traceback
+from functools import partial
 
 import pytest
 
 import dali_mix as dm
+from dali_mix.cli import main
 from tests.engine.runs import labels_in
 from tests.support import assert_same_batches, small_loader
 
@@ -126,3 +128,24 @@ def test_a_disk_cache_asks_once_in_a_run_and_notices_a_change(http_server, serve
     batches, fetched, requests = run(cache=cache)
     assert (fetched, requests) == ([names[1]], len(names) + 1)
     assert_same_batches(batches, run(cache="ram")[0])
+
+
+@pytest.mark.parametrize(
+    "kind", [small_loader, dm.ImageFolder, dm.VOCDetection, dm.YoloDetection, "COCO", "masks"]
+)
+def test_a_url_for_local_data_is_refused_without_its_secret(tmp_path, kind):
+    url = f"http://me:{SECRET}@127.0.0.1/data?sig={SECRET}"
+    pairs = {"COCO": dm.CocoDetection, "masks": dm.SegmentationFolder}
+    opener = partial(pairs[kind], tmp_path) if kind in pairs else kind
+    with pytest.raises(FileNotFoundError, match=r"the URL http://127.0.0.1/data; .*TarShards"):
+        opener(url)
+
+
+def test_a_bare_list_of_urls_is_refused_without_their_secrets():
+    with pytest.raises(ValueError, match=r"got 'http://127.0.0.1/a.jpg';"):
+        small_loader([f"http://me:{SECRET}@127.0.0.1/a.jpg?sig={SECRET}"] * 4)
+
+
+def test_the_command_line_refuses_coco_at_a_url_without_its_secret(capsys):
+    assert main(["check", f"http://me:{SECRET}@127.0.0.1/a.json"]) == 1
+    assert "the URL http://127.0.0.1/a.json;" in capsys.readouterr().err
