@@ -9,6 +9,7 @@ from dali_mix.decode import read, screening
 from dali_mix.decode.read import Reader
 from dali_mix.decode.screening import Screening
 from dali_mix.decode.survey import survey
+from dali_mix.decode.trial import regions_work
 from dali_mix.errors import BadSamples
 from tests.data.image_files import exif, good_files, picture, saved, upright
 from tests.support import small_loader
@@ -40,6 +41,8 @@ def as_data(files):
 
 @pytest.mark.parametrize("kind", JPEGS)
 def test_a_marker_in_a_scan_is_bad_under_any_crop_if_pillow_gives_up(rng, device, capfd, kind):
+    if device.type == "cuda" and not regions_work(device):
+        pytest.skip("this GPU fails to decode regions")
     content = JPEGS[kind]
     places = rng.integers(content.index(b"\xff\xda") + 20, len(content) - 4, 86).tolist()
     codes = [1, 0x47, *range(0xBF, 0xE3), 0xEE, 0xFE, 0xFF, 0xFE, 0xD9] * 2
