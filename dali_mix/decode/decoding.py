@@ -15,6 +15,7 @@ from dali_mix.render.backends import Backend
 from dali_mix.render.backends.base import Borrowed
 from dali_mix.render.copy import copy
 from dali_mix.render.images import Images, byte_counts, empty_batch
+from dali_mix.tables import Filter
 
 CHANNELS = 3
 _MAX_SINGLE_FALLBACKS = 2  # each costs a decode of the batch, so after them Pillow takes it all
@@ -54,6 +55,22 @@ def define_graph(
     return (images,)
 
 
+def _blank_batch(count: int, resizes: bool) -> dict[str, Any]:
+    """Inputs of `define_graph` that cost next to nothing.
+
+    nvImageCodec applies `hardware_share` to the length of a decoder's first batch, and gives the
+    JPEG engines at most that many images of any later one. So the first must be a full one.
+    """
+    file = np.frombuffer(bytearray(b"P6\n16 16\n255\n" + bytes(16 * 16 * 3)), np.uint8)
+    corners, extents = np.zeros((count, 2), np.int32), np.full((count, 2), 16, np.int32)
+    inputs = {"contents": [file] * count, "corners": corners, "extents": extents}
+    if resizes:
+        starts, ends = corners.astype(np.float32), extents.astype(np.float32)
+        filters = np.full(count, Filter.BILINEAR, np.int32)
+        inputs |= {"starts": starts, "ends": ends, "sizes": ends, "filters": filters}
+    return inputs
+
+
 def _confirmed(
     suspects: BadSamples, graph: Graph, files: Files, inputs: dict[str, np.ndarray]
 ) -> BadSamples:
@@ -85,10 +102,13 @@ class Decoding:
     ) -> None:
         self._reader, self._backend, self._channels = reader, backend, channels
         define = partial(define_graph, settings, backend.gpu, channels=channels)
-        self._cropping, self._resizing = (
-            Graph(partial(define, resizes), batch_size, threads, backend.device)
-            for resizes in (False, True)
-        )
+
+        def graph(resizes: bool) -> Graph:
+            uses_engines = backend.gpu and settings.hardware_share
+            blank = _blank_batch(batch_size, resizes) if uses_engines else None
+            return Graph(partial(define, resizes), batch_size, threads, backend.device, blank)
+
+        self._cropping, self._resizing = graph(False), graph(True)
         self.in_use: list[object] = []
         """Buffers that work in flight may still read. Clear it once that work has run."""
 

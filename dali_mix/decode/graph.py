@@ -21,6 +21,10 @@ class GraphError(RuntimeError):
     """DALI failed on a batch."""
 
 
+def _length(inputs: dict[str, Any]) -> int:
+    return len(next(iter(inputs.values())))
+
+
 class Graph:
     """A DALI pipeline that is built when it is first run, and again if a batch outgrows it."""
 
@@ -30,10 +34,15 @@ class Graph:
         batch_size: int,
         threads: int,
         device: torch.device | None = None,
+        full_batch: dict[str, Any] | None = None,
     ) -> None:
-        """`define(fn, types)` gives the outputs; its external sources are fed by name."""
+        """`define(fn, types)` gives the outputs; its external sources are fed by name.
+
+        With the inputs of a `full_batch`, a pipeline runs those first if its first batch is short.
+        """
         self._define, self._batch_size, self._threads = define, batch_size, threads
         self._backend = backend_for(device or torch.device("cpu"))
+        self._full_batch = full_batch
         self._pipeline: Any = None
 
     def _build(self) -> Any:
@@ -49,8 +58,10 @@ class Graph:
 
     def run(self, **inputs: Any) -> tuple[Any, ...]:
         """The outputs. On a GPU they are ready in the order of the current stream."""
-        if (count := len(next(iter(inputs.values())))) > self._batch_size:
+        if (count := _length(inputs)) > self._batch_size:
             self._batch_size, self._pipeline = max(count, 2 * self._batch_size), None
+        if self._full_batch and not self._pipeline and count < _length(self._full_batch):
+            self.run(**self._full_batch)
         # A failed pipeline may not be run again, so it is put back only on success.
         pipeline, self._pipeline = self._pipeline or self._build(), None
         try:

@@ -66,7 +66,8 @@ class Decoder:
         prefetch: batches prepared ahead of the training loop. By default `pipelines + 1`.
         hardware_share: the share of each batch for the GPU's JPEG engines; CUDA decodes the rest.
             By default `engines / (engines + 0.4 * threads)`, with 5 engines on an A100 and 7 on
-            Hopper and Blackwell data-centre GPUs.
+            Hopper and Blackwell data-centre GPUs. nvImageCodec rounds the count up to a multiple
+            of the engines' cores. The engines take up to as many of a shorter batch or a piece.
         regions: decode only the part of each image that the crop needs. It is on, except for
             evaluation on a GPU.
         resize: with DALI's operator ("dali", the default on a GPU) or with the gather kernel
