@@ -81,6 +81,9 @@ def _add_node(
     step = _Step(augment, steps_per_epoch, first_epoch, layout)
     if labels.device != images.device:  # an operator's inputs share one device
         labels = labels.gpu() if images.device == "gpu" else labels.cpu()
+    if images.device == "cpu":
+        # DALI pins a node that also feeds a GPU operator, and torch refuses a pinned capsule.
+        images, labels = fn.copy(images), fn.copy(labels)
     finished, *targets = fn.dl_tensor_python_function(
         images,
         labels,

@@ -34,6 +34,23 @@ def test_equals_augment(rng, device, executor, methods, options):
     assert_same_batches(actual, expected)
 
 
+def test_inputs_on_the_cpu_may_also_go_to_the_gpu(rng, device):
+    def nodes(images, labels):
+        also = [node.gpu() if device.type == "cuda" else node for node in (images, labels)]
+        return *dm.fn.augment(images, labels, RECIPE, CLASSES, seed=3), *also
+
+    batches = random_batches(rng)
+
+    @pipeline_def(batch_size=5, num_threads=1, device_id=device.index)
+    def define():
+        return nodes(*fn.external_source(batches, num_outputs=2))
+
+    pipeline = define()
+    actual = [[torch.tensor(output.as_array()) for output in pipeline.run()[:2]]]
+    expected = augmented(batches[:1], "cpu", dm.Augment(RECIPE, CLASSES, seed=3))
+    assert_same_batches(actual, expected)
+
+
 def test_channels_last_gives_hwc_and_takes_chw(rng, device):
     batches = random_batches(rng)
     planar = [(images.transpose(0, 3, 1, 2).copy(), labels) for images, labels in batches]
