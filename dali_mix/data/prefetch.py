@@ -23,3 +23,6 @@ class Prefetcher(Protocol):
 
         More may be announced afterwards. A finalizer may call this, on any thread.
         """
+
+    def close(self) -> None:
+        """After `cancel`, once the loader has closed. A finalizer may call this too."""

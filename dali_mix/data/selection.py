@@ -104,6 +104,10 @@ class _PartsPrefetcher:
         for part in self.parts.values():
             part.cancel()
 
+    def close(self) -> None:
+        for part in self.parts.values():
+            part.close()
+
 
 class Selection(BaseDataset):
     """The samples at `picks` (by default all) of the parts, laid end to end."""

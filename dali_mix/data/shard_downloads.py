@@ -3,6 +3,7 @@
 import errno
 from collections.abc import Callable, Collection, Sequence
 from itertools import takewhile
+from weakref import WeakSet
 
 import numpy as np
 
@@ -24,6 +25,8 @@ class Downloads:
         self._in_use: Collection[int] = ()
         self.done = set[int]()
         """Shards that were loaded with their images since they came into the plan."""
+        self.users = WeakSet["StepPrefetcher"]()
+        """One for each open loader."""
 
     def plan(self, coming: Sequence[int], in_use: Collection[int], load: Load) -> None:
         """For the order that goes through the shards by windows."""
@@ -70,6 +73,7 @@ class StepPrefetcher:
     ) -> None:
         self._downloads, self._shards_of, self._load = downloads, shards_of, load
         self._recent: list[int] = []
+        downloads.users.add(self)
 
     @property
     def samples_ahead(self) -> int:
@@ -83,3 +87,8 @@ class StepPrefetcher:
     def cancel(self) -> None:
         self._recent = []
         self._downloads.loads.cancel()
+
+    def close(self) -> None:
+        self._downloads.users.discard(self)
+        if not self._downloads.users:
+            self._downloads.loads.stop()

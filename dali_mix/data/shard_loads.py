@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError, Future, wait
 
-from dali_mix.data.retries import stop_event
+from dali_mix.data.retries import STOP, stop_event
 
 Load = Callable[[int], object]
 _THREADS, _POLL_SECONDS = 16, 0.25
@@ -26,18 +26,22 @@ class ShardLoads:
         self._urgent: deque[tuple[int, Load]] = deque()
         self._planned: deque[tuple[int, Load]] = deque()
         self._futures: dict[int, Future[None]] = {}
+        self._stop = threading.Event()
 
     def now(self, shards: Iterable[int], load: Load) -> None:
         """Raises what a load raises. A shard that is being loaded already is not loaded twice."""
         futures, joined = self._ask(shards, load)
         for shard, future in futures.items():
             # An earlier load may have failed for a cause that had passed before this call.
-            if _finished(future).exception() and shard in joined:
+            error = _finished(future).exception()
+            if error and (shard in joined or isinstance(error, CancelledError)):
                 future = _finished(self._ask([shard], load)[0][shard])
             future.result()
 
     def _ask(self, shards: Iterable[int], load: Load) -> tuple[dict[int, Future[None]], set[int]]:
         """Each shard's load, and the shards whose loads had been asked for before."""
+        if stop_event().is_set():
+            raise CancelledError
         with self._lock:
             joined = self._futures.keys() & (shards := list(shards))
             for shard in shards:
@@ -57,7 +61,13 @@ class ShardLoads:
         """Drops the plan. It takes no lock, so that a finalizer may call it."""
         self._planned = deque()
 
+    def stop(self) -> None:
+        """Ends the downloads that were asked for so far, without waiting."""
+        self._stop.set()
+
     def _start_threads(self) -> None:
+        if self._stop.is_set():
+            self._stop = threading.Event()
         for _ in range(min(len(self._urgent) + len(self._planned), _THREADS - self._threads)):
             threading.Thread(target=self._work, name="dali_mix_shards", daemon=True).start()
             self._threads += 1
@@ -77,6 +87,7 @@ class ShardLoads:
     def _work(self) -> None:
         while task := self._take():
             shard, load = task
+            STOP.set(self._stop)
             try:
                 load(shard)
             except BaseException as error:

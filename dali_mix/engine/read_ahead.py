@@ -171,6 +171,8 @@ class ReadAhead:
             stop.set()
         self.guessed.clear()
         self._cancel_announcements()
+        if self.prefetcher:
+            self.prefetcher.close()
         for pool in self.pools:
             pool.stop()
 

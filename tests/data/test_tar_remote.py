@@ -353,6 +353,29 @@ def test_close_does_not_wait_for_a_download(indexed, http_server):
         next(batches)
 
 
+@pytest.mark.parametrize("as_part", [False, True])
+def test_downloads_end_with_the_last_loader(indexed, http_server, tmp_path, as_part):
+    data, others = dm.TarShards(indexed), set(threading.enumerate())
+    data._files.size(1)  # so that it is the download that stalls
+    http_server.fail("stall", path="01.tar")
+    given = torch.utils.data.Subset(data, range(30)) if as_part else data
+    first, last = (small_loader(given, 5, train=False) for _ in range(2))
+    for loader in (first, last):
+        assert seen([next(iter(loader))]) == list(range(5))
+    first.close()
+    while "train-01.tar" not in downloads(http_server):
+        time.sleep(0.005)
+    assert list(tmp_path.rglob("*.partial"))
+    last.close()
+    threads = [t for t in set(threading.enumerate()) - others if t.name == "dali_mix_shards"]
+    for thread in threads:
+        thread.join(10)
+        assert not thread.is_alive()
+    assert not list(tmp_path.rglob("*.partial"))
+    http_server.recover()
+    assert seen(last) == list(range(len(given)))
+
+
 def test_a_faulty_pattern_is_named_without_its_signature(http_server):
     with pytest.raises(ValueError, match=r"braces in pairs.*/\{0\.\.3\.tar$") as caught:
         dm.TarShards(f"{http_server.url}/{{0..3.tar?sig=hush")

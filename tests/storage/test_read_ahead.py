@@ -399,6 +399,8 @@ def test_a_prefetcher_hears_of_each_step_before_it_is_read(numbered_folder):
         def cancel(self):
             heard.append(None)
 
+        close = cancel
+
     data = ConcatDataset([Subset(Listening(numbered_folder), range(1, 33))])
     loader, labels = small_loader(data), []
     for _ in range(2):
