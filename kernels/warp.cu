@@ -8,8 +8,8 @@ struct Patch {
   const u8* source;  // null for a flat colour
   u8* result;
   double matrix[9];  // from the result's (x, y, 1) to the source's
-  int bounds[4];     // top, left, bottom, right: the part of the source that may be read
-  int area[4];       // the same for the part of the result that may be written
+  int size[2];       // the height and width that may be read, from `source` on
+  int area[4];       // top, left, bottom, right: the part of the result that may be written
   int source_width;
   int result_width;
   int filter;
@@ -61,10 +61,10 @@ struct Taps {
 };
 
 template <int FILTER>
-INLINE Taps taps_at(float center, float stretch, int low, int high) {
+INLINE Taps taps_at(float center, float stretch, int size) {
   const float support = (FILTER == BICUBIC ? 2 : 1) * stretch;
-  const int first = int(between(center - support + 0.5f, low, high - 1));
-  const int last = int(between(center + support + 0.5f, first + 1, high));
+  const int first = int(between(center - support + 0.5f, 0, size - 1));
+  const int last = int(between(center + support + 0.5f, first + 1, size));
   return {first, last, (last - first - 1) / MAX_TAPS + 1, center - 0.5f, 1 / stretch};
 }
 
@@ -75,8 +75,8 @@ INLINE float weight_of(const Taps& taps, int position) {
 
 template <int FILTER>
 INLINE Floats<SPAN> filtered(const Patch& patch, float u, float v, float wide, float tall) {
-  const Taps across = taps_at<FILTER>(u, wide, patch.bounds[1], patch.bounds[3]);
-  const Taps down = taps_at<FILTER>(v, tall, patch.bounds[0], patch.bounds[2]);
+  const Taps across = taps_at<FILTER>(u, wide, patch.size[1]);
+  const Taps down = taps_at<FILTER>(v, tall, patch.size[0]);
   Floats<SPAN> sum{};
   float total = 0;
   NO_UNROLL for (int y = down.first; y < down.last; y += down.step) {
@@ -96,10 +96,10 @@ INLINE Floats<SPAN> filtered(const Patch& patch, float u, float v, float wide, f
 
 // The bilinear filter where nothing shrinks.
 INLINE Floats<SPAN> interpolated(const Patch& patch, float u, float v) {
-  const float x = between(u - 0.5f, patch.bounds[1], patch.bounds[3] - 1);
-  const float y = between(v - 0.5f, patch.bounds[0], patch.bounds[2] - 1);
-  const int left = int(x), right = min(left + 1, patch.bounds[3] - 1);
-  const int top = int(y), bottom = min(top + 1, patch.bounds[2] - 1);
+  const float x = between(u - 0.5f, 0, patch.size[1] - 1);
+  const float y = between(v - 0.5f, 0, patch.size[0] - 1);
+  const int left = int(x), right = min(left + 1, patch.size[1] - 1);
+  const int top = int(y), bottom = min(top + 1, patch.size[0] - 1);
   const auto along = [&](int row) {
     const Floats<SPAN> start = pixel_at(patch, row, left);
     return start + (pixel_at(patch, row, right) - start) * (x - left);
@@ -138,11 +138,11 @@ OWN_FUNCTION void paint_span(const Patch& shared, int y, Range span, u8* __restr
       wide = stretch_of((m.ux - u * m.wx) * near, (m.uy - u * m.wy) * near);
       tall = stretch_of((m.vx - v * m.wx) * near, (m.vy - v * m.wy) * near);
     }
-    u = between(u, patch.bounds[1], patch.bounds[3]);
-    v = between(v, patch.bounds[0], patch.bounds[2]);
+    u = between(u, 0, patch.size[1]);
+    v = between(v, 0, patch.size[0]);
     Floats<SPAN> value;
     if (FILTER == NEAREST) {
-      value = pixel_at(patch, min(int(v), patch.bounds[2] - 1), min(int(u), patch.bounds[3] - 1));
+      value = pixel_at(patch, min(int(v), patch.size[0] - 1), min(int(u), patch.size[1] - 1));
     } else if (FILTER == BILINEAR && wide == 1 && tall == 1) {
       value = interpolated(patch, u, v);
     } else {

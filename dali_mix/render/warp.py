@@ -124,15 +124,17 @@ class Painting:
             own = results[self._layers.rows[which]]
             gather_into(backend, images[sources], windows, own, areas=area)
         if len(which := ((places >= 0) & ~self._upright).nonzero()[0]):
-            own, shifts = images[places[which]], corners[places[which]]
-            patches = np.zeros(len(which), _PATCH)
-            patches["source"], patches["source_width"] = own.addresses(), own.sizes[:, 1]
-            matrices = scalings(1, -shifts[:, ::-1]) @ self._inverses[which]
-            patches["matrix"] = matrices.reshape(-1, 9)
-            patches["filter"] = self._layers.filters[which]
-            patches["bounds"] = boxes = self._boxes[which] - np.tile(shifts, 2)
-            if (boxes < 0).any() or (boxes[:, 2:] > own.sizes).any():
+            own, boxes = images[places[which]], self._boxes[which]
+            starts, sizes = boxes[:, :2] - corners[places[which]], boxes[:, 2:] - boxes[:, :2]
+            if (starts < 0).any() or (starts + sizes > own.sizes).any():
                 raise RuntimeError("a warp would read outside its image; a fault in dali_mix")
+            # From the box's own corner, so that rounding does not depend on how much was decoded.
+            patches, widths = np.zeros(len(which), _PATCH), own.sizes[:, 1]
+            skipped = (starts[:, 0] * widths + starts[:, 1]) * own.channels
+            patches["source"], patches["source_width"] = own.addresses() + skipped, widths
+            matrices = scalings(1, -boxes[:, 1::-1]) @ self._inverses[which]
+            patches["matrix"], patches["size"] = matrices.reshape(-1, 9), sizes
+            patches["filter"] = self._layers.filters[which]
             self._launch(backend, which, patches, results)
 
     def _windows(self, which: np.ndarray, area: np.ndarray, corners: np.ndarray) -> np.ndarray:

@@ -61,6 +61,16 @@ def test_a_cache_gives_the_batches_of_a_loader_without_one(photo_folder, place, 
     assert cached.stats()["cache_bytes"] <= (10**7 if budget is None else budget)
 
 
+def test_a_warp_does_not_depend_on_how_much_of_its_image_was_decoded(tmp_path, rng):
+    for number in range(8):
+        noise = rng.integers(256, size=(300, 600, 3), dtype=np.uint8)
+        Image.fromarray(noise).save(tmp_path / f"{number}.jpg")
+    data = dm.ImageFolder(tmp_path, labeled=False)
+    options = {"crop": dm.RandomResizedCrop(96, (0.05, 0.2)), "augment": [dm.Perspective(p=1)]}
+    cached, plain = (small_loader(data, cache=cache, **options) for cache in ("ram", None))
+    assert_same_batches(list(cached), list(plain))
+
+
 def test_what_fits_is_read_and_decoded_once_and_cropped_afresh(
     photo_folder, tmp_path, place, decoded
 ):
