@@ -16,6 +16,7 @@ from benchmarks.declare import Case, Contender, Setup, Suite, Target, against
 from benchmarks.figures import OURS
 
 LATENCY_SECONDS = 0.02
+_TURNS = 9  # single turns differ by more than the gap that is measured
 _QUICK = f"{OURS}, no latency"
 
 
@@ -68,7 +69,8 @@ _CASES = {
 
 def cases(base: Setup) -> Iterator[Case]:
     for name, (slow, quick) in _CASES.items():
-        yield Case(name, base, [Contender(OURS, "ours", slow), Contender(_QUICK, "variant", quick)])
+        contenders = [Contender(OURS, "ours", slow), Contender(_QUICK, "variant", quick)]
+        yield Case(name, base, contenders, turns=_TURNS)
 
 
 TARGETS = [
