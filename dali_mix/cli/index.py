@@ -5,9 +5,9 @@ from typing import Any
 
 from dali_mix.cli.data_options import with_flags
 from dali_mix.data.parquet import ParquetShards
-from dali_mix.data.shard_patterns import INDEX_FILE
+from dali_mix.data.shard_tables import check_writable_beside
 from dali_mix.data.tar_remote import RemoteTarShards
-from dali_mix.data.urls import is_http, public_name
+from dali_mix.data.urls import public_name
 from dali_mix.errors import printable
 
 _ABOUT = (
@@ -41,11 +41,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     names = [public_name(name).lower() for name in arguments.shards]
-    if arguments.output is None and any(map(is_http, names)):
-        raise ValueError(
-            f"expected shards beside which a file can be written, got HTTP URLs; write it with "
-            f"--output {INDEX_FILE}, and upload that"
-        )
+    if arguments.output is None:
+        check_writable_beside(names)  # before the constructor, which may scan every shard
     is_parquet = arguments.parquet or all(name.endswith(".parquet") for name in names)
     kind: Any = ParquetShards if is_parquet else RemoteTarShards
     options = {name: value for name in _OPTIONS if (value := getattr(arguments, name)) is not None}

@@ -35,7 +35,7 @@ Write = Callable[[BinaryIO, Reserve], None]
 _File = tuple[os.stat_result, str]
 _INDEX, _INDEX_SHARE = "-index", 20
 """The newest indexes are evicted last, as far as they fit in one part in so many of the folder."""
-_OWN_FILE = re.compile(r"[0-9a-f]{32}(-index)?(\.\d+\.partial)?")
+_OWN_FILE = re.compile(rf"[0-9a-f]{{32}}({_INDEX})?(\.\d+\.partial)?")
 _DEFAULT_MAX_BYTES = 100 * 10**9
 _POLL_SECONDS, _HEARTBEAT_SECONDS, _SUSPENDED_SECONDS = 0.02, 1.0, 10.0
 _LISTED_SHARE = 8

@@ -30,6 +30,7 @@ from dali_mix.data.rows import Wanted, as_list, gather_values
 from dali_mix.data.shard_counts import LabelSurvey, ShardCounts, Survey
 from dali_mix.data.shard_files import ShardFiles
 from dali_mix.data.shard_patterns import INDEX_FILE
+from dali_mix.data.urls import is_http
 from dali_mix.errors import NoLabelsError
 
 DEFAULT_WINDOW = 16
@@ -56,6 +57,14 @@ class Table(NamedTuple):
     """Each image's offset and length."""
     labels: np.ndarray
     fields: dict[str, FieldColumn]
+
+
+def check_writable_beside(shards: Sequence[str]) -> None:
+    if any(map(is_http, shards)):
+        raise ValueError(
+            f"expected shards beside which a file can be written, got HTTP URLs; write it with "
+            f"--output {INDEX_FILE}, and upload that"
+        )
 
 
 class ShardTables(BaseDataset):
@@ -130,6 +139,8 @@ class ShardTables(BaseDataset):
 
     def write_index(self, output: FilePath | None = None) -> list[str]:
         """Writes the counts and classes beside the shards, or to `output`. Gives the places."""
+        if output is None:
+            check_writable_beside(self.shards)
         found = self._counter()
         found.survey_the_rest(self._survey_shard)
         indexes = list(found.index_files())

@@ -128,6 +128,12 @@ def test_published_counts_spare_the_survey_and_are_checked(url, http_server, nam
         list(small_loader(data, 20, on_error="skip"))
 
 
+def test_write_index_refuses_http_before_it_downloads(indexed, http_server):
+    with pytest.raises(ValueError, match="--output"):
+        dm.TarShards(indexed).write_index()
+    assert downloads(http_server) == []
+
+
 @pytest.mark.parametrize(("stated", "scanned"), [(0, 4), (3, 1), (4, 0)])
 def test_img2dataset_states_each_shards_count(http_server, stated, scanned):
     for n in range(4):
